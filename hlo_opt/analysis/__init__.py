@@ -1,0 +1,1 @@
+"""Facts about a module. Analyses read and never change."""

@@ -1,0 +1,46 @@
+"""Which instructions have side effects, and so may not be removed, merged, folded or repeated."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import Computation, Instruction, Module, Op, post_order
+
+
+class Effects:
+    """The side effects in a module. Each computation is examined once, when first asked about."""
+
+    def __init__(self, module: Module) -> None:
+        self._is_spmd = module.attrs["num_partitions"] > 1
+        self._inside: dict[Computation, bool] = {}
+
+    def of(self, instruction: Instruction) -> bool:
+        """Whether `instruction`, or anything that it calls, has one."""
+        if self.own(instruction):
+            return True
+        if instruction.callees:
+            return any(map(self.inside, instruction.callees))
+        link = instruction
+        while link.opcode is Op.ASYNC_DONE or link.opcode is Op.ASYNC_UPDATE:
+            link = link.operands[0]
+        return link is not instruction and self.of(link)
+
+    def own(self, instruction: Instruction) -> bool:
+        """Whether it has one itself. An attribute that we do not know may stand for one."""
+        opcode, attrs = instruction.opcode, instruction.attrs
+        if opcode.has_effect:
+            return True
+        if opcode.is_collective and "channel_id" in attrs and not self._is_spmd:
+            return True
+        return (
+            "custom_call_has_side_effect" in attrs
+            or "constrain_layout" in attrs
+            or "unknown" in attrs
+        )
+
+    def inside(self, computation: Computation) -> bool:
+        """Whether any instruction of `computation` has one."""
+        known = self._inside
+        if computation not in known:
+            for each in post_order([computation], lambda c: () if c in known else c.callees()):
+                if each not in known:
+                    known[each] = any(map(self.of, each.instructions))
+        return known[computation]

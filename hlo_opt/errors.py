@@ -1,0 +1,103 @@
+"""The errors that users see, and the places in their text that the errors point at."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from functools import cached_property
+
+NOWHERE = -1
+"""The position of something that no text stands behind."""
+
+_QUOTED_WIDTH = 120
+
+
+class Source:
+    """A named text. Positions in it are character offsets."""
+
+    def __init__(self, text: str, name: str = "<string>") -> None:
+        self.text = text
+        self.name = name
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def line_of(self, position: int) -> int:
+        """The line that holds `position`, counted from 1; 0 for `NOWHERE`."""
+        return bisect_right(self._line_starts, position)
+
+    def column_of(self, position: int) -> int:
+        """The column of `position`, counted from 1."""
+        return position - self.text.rfind("\n", 0, position)
+
+    def quote(self, position: int) -> str:
+        """The line around `position`, clipped, above a caret."""
+        start = position - self.column_of(position) + 1
+        end = self.text.find("\n", position)
+        end = len(self.text) if end < 0 else end
+        left = max(start, min(position - _QUOTED_WIDTH // 2, end - _QUOTED_WIDTH))
+        right = min(end, left + _QUOTED_WIDTH)
+        lead = "..." * (left > start)
+        shown = "".join(c if c.isprintable() else " " for c in self.text[left:right])
+        caret = " " * (len(lead) + position - left) + "^"
+        return f"  {lead}{shown}{'...' * (right < end)}\n  {caret}"
+
+
+class HloError(Exception):
+    """Bad input or a failed check. `str(error)` is the whole message, with `file:line:col`.
+
+    Raise it with the `position` of the instruction at fault; whoever holds the text (the reader,
+    the pipeline) adds the source on the way out.
+    """
+
+    def __init__(self, message: str, position: int = NOWHERE, source: Source | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.position = position
+        self.source = source
+
+    def locate(self, source: Source | None, position: int = NOWHERE) -> HloError:
+        """Fill in whichever of the source and the position is still missing."""
+        self.source = self.source or source
+        if self.position == NOWHERE:
+            self.position = position
+        return self
+
+    @property
+    def line(self) -> int | None:
+        """The line at fault, counted from 1, if it is known."""
+        if self.source is None or self.position == NOWHERE:
+            return None
+        return self.source.line_of(self.position)
+
+    @property
+    def column(self) -> int | None:
+        """The column at fault, counted from 1, if it is known."""
+        if self.source is None or self.position == NOWHERE:
+            return None
+        return self.source.column_of(self.position)
+
+    def __str__(self) -> str:
+        if self.source is None:
+            return f"error: {self.message}"
+        if self.position == NOWHERE:
+            return f"{self.source.name}: error: {self.message}"
+        place = f"{self.source.name}:{self.line}:{self.column}"
+        return f"{place}: error: {self.message}\n{self.source.quote(self.position)}"
+
+
+class UsageError(HloError):
+    """The request is wrong, whatever the module: an unknown pass, or a bad option."""
+
+
+class HloWarning(UserWarning):
+    """Something that the user should know about a run that goes on."""
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    """'; did you mean ...?' with the nearest of `known`, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word[:100], known, n=1)
+    return f"; did you mean '{nearest[0]}'?" if nearest else ""

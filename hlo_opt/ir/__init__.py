@@ -1,0 +1,52 @@
+"""The intermediate representation. It knows no pass, and imports nothing else but `errors`."""
+
+from hlo_opt.ir.attributes import ANNOTATIONS, NO_ATTRS, Alias, Attrs, FrozenDict, Signature
+from hlo_opt.ir.computation import Computation
+from hlo_opt.ir.devices import Sharding, list_groups
+from hlo_opt.ir.geometry import DimLabels, PadDim, SliceDim, WindowDim
+from hlo_opt.ir.instruction import Instruction
+from hlo_opt.ir.literal import Literal
+from hlo_opt.ir.metadata import NO_METADATA, Metadata
+from hlo_opt.ir.module import Module
+from hlo_opt.ir.opcodes import ASYNC_OPS, CONTROL_FLOW, DONE_OF, OPCODES, Op, Opcode
+from hlo_opt.ir.order import post_order
+from hlo_opt.ir.shape import TOKEN, UNBOUNDED, Index, Layout, Shape, array_shape, tuple_shape
+from hlo_opt.ir.types import TYPES, ElementType, Type
+
+__all__ = [
+    "ANNOTATIONS",
+    "ASYNC_OPS",
+    "CONTROL_FLOW",
+    "DONE_OF",
+    "NO_ATTRS",
+    "NO_METADATA",
+    "OPCODES",
+    "TOKEN",
+    "TYPES",
+    "UNBOUNDED",
+    "Alias",
+    "Attrs",
+    "Computation",
+    "DimLabels",
+    "ElementType",
+    "FrozenDict",
+    "Index",
+    "Instruction",
+    "Layout",
+    "Literal",
+    "Metadata",
+    "Module",
+    "Op",
+    "Opcode",
+    "PadDim",
+    "Shape",
+    "Sharding",
+    "Signature",
+    "SliceDim",
+    "Type",
+    "WindowDim",
+    "array_shape",
+    "list_groups",
+    "post_order",
+    "tuple_shape",
+]

@@ -1,0 +1,77 @@
+"""The bit patterns of floating-point types.
+
+ml_dtypes knows these formats too, but importing it takes as long as reading a whole dump, and
+nearly every dump holds a constant.
+"""
+
+from __future__ import annotations
+
+import math
+
+
+class FloatFormat:
+    """A binary floating-point format.
+
+    `style` says which special values exist: `ieee` has infinities and NaNs, `fn` one NaN of each
+    sign, `fnuz` one NaN in place of -0, `fnu` one NaN and neither sign nor zero, `finite` none.
+    `digits` are the precisions at which XLA prints it: the first that reads back.
+    """
+
+    def __init__(
+        self, exponent_bits: int, mantissa_bits: int, bias: int, style: str, digits: tuple[int, ...]
+    ) -> None:
+        self.exponent_bits = exponent_bits
+        self.mantissa_bits = mantissa_bits
+        self.bias = bias
+        self.style = style
+        self.digits = digits
+        self.bits = exponent_bits + mantissa_bits + (style != "fnu")
+        self.sign = 1 << exponent_bits + mantissa_bits
+        self.mantissa_mask = (1 << mantissa_bits) - 1
+        ones = self.sign - 1
+        self.infinity = ones - self.mantissa_mask if style == "ieee" else None
+        self.largest = {"ieee": ones - self.mantissa_mask, "fn": ones, "fnu": ones}.get(
+            style, self.sign
+        ) - 1
+        """The pattern of the largest finite value."""
+        quiet = ones - (self.mantissa_mask >> 1)
+        self.nan = {"ieee": quiet, "fn": ones, "fnu": ones, "fnuz": self.sign}.get(style)
+
+    def decode(self, pattern: int) -> float:
+        """The value of a bit pattern."""
+        magnitude = pattern & self.sign - 1
+        if magnitude == self.infinity:
+            value = math.inf
+        elif magnitude > self.largest or pattern == self.nan:
+            value = math.nan
+        else:
+            exponent, mantissa = magnitude >> self.mantissa_bits, magnitude & self.mantissa_mask
+            if exponent or self.style == "fnu":
+                mantissa += self.mantissa_mask + 1
+            else:
+                exponent = 1
+            value = math.ldexp(mantissa, exponent - self.bias - self.mantissa_bits)
+        return -value if pattern & self.sign else value
+
+    def encode(self, value: float) -> int:
+        """The pattern nearest to `value`, ties to even. Overflow gives infinity, else NaN."""
+        sign = self.sign if math.copysign(1, value) < 0 else 0
+        if self.style == "fnu" and (sign or not value):
+            return self.largest + 1
+        if math.isnan(value):
+            return self.sign - sign if self.nan is None else self.nan | sign
+        magnitude = self._round(abs(value)) if math.isfinite(value) else self.sign
+        if magnitude > self.largest:
+            return (self.infinity or self.nan or self.largest) | sign
+        return magnitude if self.style == "fnuz" and not magnitude else magnitude | sign
+
+    def overflows(self, value: float) -> bool:
+        """Whether a finite value rounds to beyond the largest one."""
+        return math.isfinite(value) and self._round(abs(value)) > self.largest
+
+    def _round(self, value: float) -> int:
+        if not value:
+            return 0
+        exponent = max(math.frexp(value)[1] - 1 + self.bias, int(self.style != "fnu"))
+        steps = round(math.ldexp(value, self.mantissa_bits + self.bias - exponent))
+        return max(((exponent - 1) << self.mantissa_bits) + steps, 0)

@@ -1,0 +1,106 @@
+"""The instruction: one class for every opcode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from hlo_opt.errors import NOWHERE
+from hlo_opt.ir.attributes import NO_ATTRS, Attrs
+from hlo_opt.ir.metadata import NO_METADATA, Metadata
+from hlo_opt.ir.opcodes import Opcode
+from hlo_opt.ir.shape import Shape
+
+if TYPE_CHECKING:
+    from hlo_opt.ir.computation import Computation
+
+
+class Instruction:
+    """A node of the graph. It is mutable, equal only to itself, and works with `match`:
+
+    match instruction:
+        case Instruction(Op.NEGATE, [Instruction(Op.NEGATE, [x])]): ...
+    """
+
+    __slots__ = (
+        "attrs",
+        "callees",
+        "control_predecessors",
+        "lineage",
+        "metadata",
+        "name",
+        "opcode",
+        "operands",
+        "position",
+        "shape",
+    )
+    __match_args__ = ("opcode", "operands")
+
+    def __init__(
+        self,
+        opcode: Opcode,
+        shape: Shape,
+        operands: list[Instruction],
+        attrs: Attrs = NO_ATTRS,
+        callees: tuple[Computation, ...] = (),
+        name: str = "",
+        metadata: Metadata = NO_METADATA,
+        position: int = NOWHERE,
+    ) -> None:
+        self.opcode = opcode
+        self.shape = shape
+        self.operands = operands
+        self.attrs = attrs
+        self.callees = callees
+        """In print order: (condition, body), (select, scatter), (true, false) or the branches."""
+        self.name = name
+        """Unique in its computation. A new instruction has none until it is placed."""
+        self.metadata = metadata
+        self.position = position
+        """Where in `Module.source` this instruction, or the one it was made from, stands."""
+        self.control_predecessors: tuple[Instruction, ...] = ()
+        self.lineage: tuple[int, ...] = ()
+        """Marks by which `--validate` finds whose work this does; see `stands_for`."""
+
+    def clone(self, operands: Iterable[Instruction] | None = None, name: str = "") -> Instruction:
+        """A copy that does the same work, on other operands if given, without control edges."""
+        copy = Instruction(
+            self.opcode,
+            self.shape,
+            list(self.operands if operands is None else operands),
+            self.attrs,
+            self.callees,
+            name,
+            self.metadata,
+            self.position,
+        )
+        copy.lineage = self.lineage
+        return copy
+
+    def stands_for(self, old: Instruction) -> Instruction:
+        """Record that this now does (part of) the work of `old`, and return it.
+
+        Messages and reports then lead to the user's line, and `--validate` holds this instruction
+        to the orderings that `old` had. Control edges are not moved.
+        """
+        if not self.metadata.text:
+            self.metadata = old.metadata
+        if self.position == NOWHERE:
+            self.position = old.position
+        if old.lineage:
+            self.lineage = tuple(dict.fromkeys(self.lineage + old.lineage))
+        return self
+
+    def run_after(self, predecessors: Iterable[Instruction]) -> None:
+        """Add control edges from `predecessors`, leaving out repeats and itself."""
+        merged = dict.fromkeys((*self.control_predecessors, *predecessors))
+        merged.pop(self, None)
+        self.control_predecessors = tuple(merged)
+
+    @property
+    def predecessors(self) -> list[Instruction]:
+        """What must run first: the operands, then the control predecessors."""
+        return [*self.operands, *self.control_predecessors]
+
+    def __repr__(self) -> str:
+        return f"<%{self.name} = {self.shape} {self.opcode}>"

@@ -1,0 +1,96 @@
+"""The values of constants."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hlo_opt.ir.shape import Shape, tuple_shape
+from hlo_opt.ir.types import ElementType, Type
+
+_WORD = {1: "B", 2: "H", 4: "I", 8: "Q"}
+
+
+class Literal:
+    """An immutable value, equal to another only bit for bit: 0 is not -0, and NaN is itself.
+
+    `data` holds an array's elements in row-major order as numpy and ml_dtypes store them:
+    little-endian, a whole byte for the narrow types. It is None for a tuple, and for the unknown
+    value `{...}`, which equals only itself and is told from others by its `label`.
+    """
+
+    __slots__ = ("data", "elements", "label", "shape")
+
+    def __init__(
+        self,
+        shape: Shape,
+        data: bytes | None = None,
+        elements: tuple[Literal, ...] = (),
+        label: str = "",
+    ) -> None:
+        self.shape = shape
+        self.data = data
+        self.elements = elements
+        self.label = label
+
+    @classmethod
+    def of(cls, shape: Shape, values: Iterable[Any]) -> Literal:
+        """An array of Python numbers, in row-major order. Floats round and integers wrap."""
+        kind = shape.type
+        if kind.is_complex:
+            values = [part for value in values for part in (value.real, value.imag)]
+        if kind.format:
+            return cls.of_patterns(shape, list(map(kind.format.encode, values)))
+        mask = (1 << kind.bits) - 1
+        return cls.of_patterns(shape, [int(value) & mask for value in values])
+
+    @classmethod
+    def of_patterns(cls, shape: Shape, patterns: Sequence[int]) -> Literal:
+        """An array of bit patterns, two for each complex number."""
+        return cls(shape, struct.pack(f"<{len(patterns)}{_word(shape.type)}", *patterns))
+
+    @classmethod
+    def of_tuple(cls, elements: Sequence[Literal]) -> Literal:
+        return cls(tuple_shape(element.shape for element in elements), None, tuple(elements))
+
+    @classmethod
+    def unknown(cls, shape: Shape, label: str) -> Literal:
+        """The value behind a `{...}`. `label` must not be empty."""
+        return cls(shape, label=label)
+
+    @property
+    def is_known(self) -> bool:
+        return not self.label and all(element.is_known for element in self.elements)
+
+    def patterns(self) -> tuple[int, ...]:
+        """The bit patterns of a known array, two for each complex number."""
+        assert self.data is not None
+        kind = self.shape.type
+        return struct.unpack(f"<{len(self.data) // kind.component.bytes}{_word(kind)}", self.data)
+
+    def values(self) -> list[Any]:
+        """The elements of a known array as Python numbers, in row-major order."""
+        kind, patterns = self.shape.type, self.patterns()
+        if kind.format:
+            reals = list(map(kind.format.decode, patterns))
+            return list(map(complex, reals[::2], reals[1::2])) if kind.is_complex else reals
+        if kind is Type.PRED:
+            return list(map(bool, patterns))
+        least, mask = kind.range[0], (1 << kind.bits) - 1
+        return [((pattern - least) & mask) + least for pattern in patterns]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Literal) or self.label or other.label:
+            return self is other
+        return (self.shape, self.data, self.elements) == (other.shape, other.data, other.elements)
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.data, self.elements, self.label))
+
+    def __repr__(self) -> str:
+        return f"<Literal {self.shape}>"
+
+
+def _word(kind: ElementType) -> str:
+    return _WORD[kind.component.bytes]

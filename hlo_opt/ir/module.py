@@ -1,0 +1,145 @@
+"""The module: computations, one of them the entry, and the header's attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from hlo_opt.errors import Source
+from hlo_opt.ir.attributes import NO_ATTRS, Attrs, Signature
+from hlo_opt.ir.computation import Computation
+from hlo_opt.ir.instruction import Instruction
+from hlo_opt.ir.metadata import FrameTables
+from hlo_opt.ir.names import Names
+from hlo_opt.ir.opcodes import Op
+from hlo_opt.ir.order import post_order
+
+
+class Module:
+    """A program. `computations` has callees before their callers."""
+
+    __slots__ = (
+        "_names",
+        "attrs",
+        "computations",
+        "entry",
+        "frames",
+        "is_scheduled",
+        "name",
+        "source",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        computations: list[Computation],
+        entry: Computation | None = None,
+        attrs: Attrs = NO_ATTRS,
+        is_scheduled: bool = False,
+        frames: FrameTables | None = None,
+        source: Source | None = None,
+    ) -> None:
+        self.name = name
+        self.computations = computations
+        self.entry = entry = entry or computations[-1]
+        if "entry_computation_layout" not in attrs:
+            layout = Signature(tuple(each.shape for each in entry.parameters), entry.root.shape)
+            attrs = attrs.replace(entry_computation_layout=layout)
+        self.attrs = attrs
+        """The header: `entry_computation_layout`, `input_output_alias`, `num_partitions`, ..."""
+        self.is_scheduled = is_scheduled
+        """Whether the order of the instructions outside fusions is a promise."""
+        self.frames = frames
+        self.source = source
+        """The text that the positions of the instructions point into."""
+        self._names: tuple[Names, Names] | None = None
+
+    def instructions(self) -> Iterator[Instruction]:
+        """Every instruction of every computation."""
+        for computation in self.computations:
+            yield from computation.instructions
+
+    def instruction_count(self) -> int:
+        return sum(len(computation.instructions) for computation in self.computations)
+
+    def fused_computations(self) -> set[Computation]:
+        """The computations that a fusion calls. They have no schedule."""
+        return {
+            instruction.callees[0]
+            for computation in self.computations
+            for instruction in computation.instructions
+            if instruction.opcode is Op.FUSION
+        }
+
+    def unfused_computations(self) -> list[Computation]:
+        fused = self.fused_computations()
+        return [computation for computation in self.computations if computation not in fused]
+
+    def reserve_names(self) -> tuple[Names, Names]:
+        """The taken names of instructions and of computations, as of the first call."""
+        if self._names is None:
+            self._names = (
+                Names([each.name for c in self.computations for each in c.instructions]),
+                Names([computation.name for computation in self.computations]),
+            )
+        return self._names
+
+    def fresh_name(self, wanted: str) -> str:
+        """A name for a new instruction, unique in the module: `wanted`, or its stem and `.N`."""
+        return (self._names or self.reserve_names())[0].fresh(wanted)
+
+    def fresh_computation_name(self, wanted: str) -> str:
+        return self.reserve_names()[1].fresh(wanted)
+
+    def copy_computation(self, computation: Computation) -> Computation:
+        """A copy under fresh names. It shares its callees, and joins the module once called."""
+        copy = computation.clone(self.fresh_computation_name(computation.name))
+        for instruction in copy.instructions:
+            instruction.name = self.fresh_name(instruction.name)
+        return copy
+
+    def sort_computations(self) -> None:
+        """List every callee, new ones included, before its first caller. The rest stays put.
+
+        The pipeline does this after each pass that changes something.
+        """
+        self.computations = post_order(self.computations, Computation.callees)
+
+    def remove_unreachable_computations(self) -> bool:
+        """Drop what the entry does not reach through calls; say whether there was any."""
+        reached = set(post_order([self.entry], Computation.callees))
+        count = len(self.computations)
+        self.computations = [each for each in self.computations if each in reached]
+        return len(self.computations) < count
+
+    def line_of(self, instruction: Instruction) -> int:
+        """The line of the HLO text that `instruction` stems from; 0 if there is none."""
+        return self.source.line_of(instruction.position) if self.source else 0
+
+    def source_location(self, instruction: Instruction) -> tuple[str, int] | None:
+        """The file and line of the user's program, from the metadata or the frame tables."""
+        metadata = instruction.metadata
+        if metadata["source_file"]:
+            return metadata["source_file"], metadata["source_line"]
+        call = self.frames and self.frames.call(metadata["stack_frame_id"])
+        return (call.file, call.location.line) if call else None
+
+    def clone(self) -> Module:
+        """A copy that shares nothing mutable."""
+        copies: dict[Computation, Computation] = {}
+        for computation in self.computations:
+            copies[computation] = copy = computation.clone()
+            for instruction in copy.instructions:
+                if instruction.callees:
+                    instruction.callees = tuple(copies[callee] for callee in instruction.callees)
+        return Module(
+            self.name,
+            list(copies.values()),
+            copies[self.entry],
+            self.attrs,
+            self.is_scheduled,
+            self.frames,
+            self.source,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Module {self.name}>"

@@ -1,0 +1,302 @@
+"""The opcode table, which the reader, the printer, the verifier and the passes all go by."""
+
+from __future__ import annotations
+
+ANY = -1
+"""The arity of an opcode that takes any number of operands."""
+
+OPCODES: dict[str, Opcode] = {}
+"""Every opcode, by its name in HLO text."""
+
+CALLEE_KEYS = frozenset(
+    "to_apply calls condition body select scatter true_computation false_computation"
+    " branch_computations called_computations".split()
+)
+"""The attributes of HLO text that become `Instruction.callees`, in the order of their opcode."""
+
+
+class Opcode:
+    """One row of `Op`. Compare with `is`.
+
+    `attributes` lists the opcode's own in print order: `key!` must be written, a bare `key` may be
+    left out but is always printed, and `[key]` is printed only when it is not at its default.
+    """
+
+    __slots__ = (
+        "arity",
+        "has_effect",
+        "is_collective",
+        "is_commutative",
+        "is_elementwise",
+        "keys",
+        "name",
+        "optional",
+        "required",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        arity: int,
+        attributes: str = "",
+        *,
+        elementwise: bool = False,
+        commutative: bool = False,
+        collective: bool = False,
+        effect: bool = False,
+    ) -> None:
+        words = attributes.split()
+        self.name = name
+        self.arity = arity
+        self.keys = [word.strip("[]!") for word in words]
+        self.required = [word[:-1] for word in words if word[-1] == "!"]
+        self.optional = [word[1:-1] for word in words if word[0] == "["]
+        self.is_elementwise = elementwise
+        """For `bitcast-convert` this holds only between types of one width."""
+        self.is_commutative = commutative
+        self.is_collective = collective
+        self.has_effect = effect
+        """Whether every such instruction has one; `analysis.effects` knows the other cases."""
+        OPCODES[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _elementwise(name: str, arity: int, attributes: str = "", commutative: bool = False) -> Opcode:
+    return Opcode(name, arity, attributes, elementwise=True, commutative=commutative)
+
+
+def _approximate(name: str) -> Opcode:
+    return _elementwise(name, 1, "[result_accuracy]")
+
+
+_DOT = "[lhs_batch_dims] lhs_contracting_dims [rhs_batch_dims] rhs_contracting_dims"
+_GROUPS = "[channel_id] replica_groups [constrain_layout]"
+_ALL_GATHER = f"{_GROUPS} dimensions! [use_global_device_ids]"
+_ALL_REDUCE = f"{_GROUPS} [use_global_device_ids] to_apply!"
+_PERMUTE = "[channel_id] source_target_pairs! [slice_sizes]"
+_CHANNEL = "[channel_id] [is_host_transfer]"
+
+
+class Op:
+    """Every opcode. These are plain objects, as fetching an Enum member costs four times more."""
+
+    # Sources
+    PARAMETER = Opcode("parameter", 0, "[parameter_replication]")
+    CONSTANT = Opcode("constant", 0)
+    PARTITION_ID = Opcode("partition-id", 0)
+    REPLICA_ID = Opcode("replica-id", 0)
+    IOTA = Opcode("iota", 0, "iota_dimension!")
+
+    # Elementwise
+    ABS = _elementwise("abs", 1)
+    BITCAST_CONVERT = _elementwise("bitcast-convert", 1)
+    CEIL = _elementwise("ceil", 1)
+    CONVERT = _elementwise("convert", 1)
+    COPY = _elementwise("copy", 1)
+    COUNT_LEADING_ZEROS = _elementwise("count-leading-zeros", 1)
+    FLOOR = _elementwise("floor", 1)
+    IMAG = _elementwise("imag", 1)
+    IS_FINITE = _elementwise("is-finite", 1)
+    NEGATE = _elementwise("negate", 1)
+    NOT = _elementwise("not", 1)
+    POPCNT = _elementwise("popcnt", 1)
+    REAL = _elementwise("real", 1)
+    ROUND_NEAREST_AFZ = _elementwise("round-nearest-afz", 1)
+    ROUND_NEAREST_EVEN = _elementwise("round-nearest-even", 1)
+    SIGN = _elementwise("sign", 1)
+    ACOS = _approximate("acos")
+    ACOSH = _approximate("acosh")
+    ASIN = _approximate("asin")
+    ASINH = _approximate("asinh")
+    ATANH = _approximate("atanh")
+    CBRT = _approximate("cbrt")
+    COSH = _approximate("cosh")
+    COSINE = _approximate("cosine")
+    ERF = _approximate("erf")
+    EXPONENTIAL = _approximate("exponential")
+    EXPONENTIAL_MINUS_ONE = _approximate("exponential-minus-one")
+    LOG = _approximate("log")
+    LOG_PLUS_ONE = _approximate("log-plus-one")
+    LOGISTIC = _approximate("logistic")
+    RSQRT = _approximate("rsqrt")
+    SINE = _approximate("sine")
+    SINH = _approximate("sinh")
+    SQRT = _approximate("sqrt")
+    TAN = _approximate("tan")
+    TANH = _approximate("tanh")
+    ADD = _elementwise("add", 2, commutative=True)
+    AND = _elementwise("and", 2, commutative=True)
+    MAXIMUM = _elementwise("maximum", 2, commutative=True)
+    MINIMUM = _elementwise("minimum", 2, commutative=True)
+    MULHI = _elementwise("mulhi", 2, commutative=True)
+    MULTIPLY = _elementwise("multiply", 2, commutative=True)
+    OR = _elementwise("or", 2, commutative=True)
+    XOR = _elementwise("xor", 2, commutative=True)
+    ATAN2 = _elementwise("atan2", 2)
+    COMPLEX = _elementwise("complex", 2)
+    DIVIDE = _elementwise("divide", 2)
+    POWER = _elementwise("power", 2)
+    REMAINDER = _elementwise("remainder", 2)
+    SHIFT_LEFT = _elementwise("shift-left", 2)
+    SHIFT_RIGHT_ARITHMETIC = _elementwise("shift-right-arithmetic", 2)
+    SHIFT_RIGHT_LOGICAL = _elementwise("shift-right-logical", 2)
+    STOCHASTIC_CONVERT = _elementwise("stochastic-convert", 2)
+    SUBTRACT = _elementwise("subtract", 2)
+    COMPARE = _elementwise("compare", 2, "direction! [type]")
+    REDUCE_PRECISION = _elementwise("reduce-precision", 1, "exponent_bits! mantissa_bits!")
+    CLAMP = _elementwise("clamp", 3)
+    SELECT = _elementwise("select", 3)
+
+    # Tuples, tokens and barriers
+    TUPLE = Opcode("tuple", ANY)
+    AFTER_ALL = Opcode("after-all", ANY)
+    GET_TUPLE_ELEMENT = Opcode("get-tuple-element", 1, "index!")
+    ADD_DEPENDENCY = Opcode("add-dependency", 2)
+    OPT_BARRIER = Opcode("opt-barrier", 1)
+    DOMAIN = Opcode("domain", 1, "domain!")
+
+    # Moving data
+    BITCAST = Opcode("bitcast", 1)
+    BROADCAST = Opcode("broadcast", 1, "dimensions")
+    RESHAPE = Opcode("reshape", 1, "[inferred_dimension]")
+    DYNAMIC_RESHAPE = Opcode("dynamic-reshape", ANY)
+    REVERSE = Opcode("reverse", 1, "dimensions!")
+    TRANSPOSE = Opcode("transpose", 1, "dimensions!")
+    GET_DIMENSION_SIZE = Opcode("get-dimension-size", 1, "dimensions!")
+    SET_DIMENSION_SIZE = Opcode("set-dimension-size", 2, "dimensions!")
+    CONCATENATE = Opcode("concatenate", ANY, "dimensions!")
+    SLICE = Opcode("slice", 1, "slice!")
+    DYNAMIC_SLICE = Opcode("dynamic-slice", ANY, "dynamic_slice_sizes!")
+    DYNAMIC_UPDATE_SLICE = Opcode("dynamic-update-slice", ANY)
+    PAD = Opcode("pad", 2, "padding!")
+    GATHER = Opcode(
+        "gather",
+        2,
+        "offset_dims! collapsed_slice_dims! start_index_map! [operand_batching_dims]"
+        " [start_indices_batching_dims] index_vector_dim! slice_sizes! [indices_are_sorted]",
+    )
+    SCATTER = Opcode(
+        "scatter",
+        ANY,
+        "update_window_dims! inserted_window_dims! scatter_dims_to_operand_dims!"
+        " [input_batching_dims] [scatter_indices_batching_dims] index_vector_dim!"
+        " [indices_are_sorted] [unique_indices] to_apply!",
+    )
+
+    # Linear algebra
+    DOT = Opcode("dot", 2, f"{_DOT} [operand_precision] [algorithm]")
+    SCALED_DOT = Opcode("scaled-dot", 4, f"{_DOT} [operand_precision] [algorithm]")
+    RAGGED_DOT = Opcode(
+        "ragged-dot", 3, f"{_DOT} [lhs_ragged_dims] [rhs_group_dims] [operand_precision]"
+    )
+    CONVOLUTION = Opcode(
+        "convolution",
+        2,
+        "[window] dim_labels! [feature_group_count] [batch_group_count] [convolution_kind]"
+        " [operand_precision] [algorithm] [sparsity_config]",
+    )
+    FFT = Opcode("fft", 1, "fft_type! fft_length!")
+    CHOLESKY = Opcode("cholesky", 1, "[lower]")
+    TRIANGULAR_SOLVE = Opcode(
+        "triangular-solve", 2, "[left_side] [lower] [unit_diagonal] [transpose_a]"
+    )
+    BATCH_NORM_TRAINING = Opcode("batch-norm-training", 3, "epsilon! feature_index!")
+    BATCH_NORM_GRAD = Opcode("batch-norm-grad", 5, "epsilon! feature_index!")
+    BATCH_NORM_INFERENCE = Opcode("batch-norm-inference", 5, "epsilon! feature_index!")
+
+    # Applying a computation to elements
+    MAP = Opcode("map", ANY, "dimensions to_apply!")
+    REDUCE = Opcode("reduce", ANY, "dimensions! to_apply!")
+    REDUCE_WINDOW = Opcode("reduce-window", ANY, "[window] to_apply!")
+    SELECT_AND_SCATTER = Opcode("select-and-scatter", 3, "[window] select! scatter!")
+    SORT = Opcode("sort", ANY, "dimensions! [is_stable] to_apply!")
+    SCAN = Opcode("scan", ANY, "dimensions! num_carries! [is_reverse] [is_associative] to_apply!")
+    TOPK = Opcode("topk", 1, "k! largest [is_stable]")
+
+    # Random numbers
+    RNG = Opcode("rng", ANY, "distribution!", effect=True)
+    RNG_BIT_GENERATOR = Opcode("rng-bit-generator", 1, "algorithm!")
+    RNG_GET_AND_UPDATE_STATE = Opcode("rng-get-and-update-state", 0, "delta!", effect=True)
+
+    # Calls and control flow
+    CALL = Opcode("call", ANY, "to_apply! [is_composite]")
+    WHILE = Opcode("while", 1, "condition! body!")
+    CONDITIONAL = Opcode(
+        "conditional", ANY, "[true_computation] [false_computation] [branch_computations]"
+    )
+    FUSION = Opcode("fusion", ANY, "kind! [output_to_operand_aliasing] calls!")
+    CUSTOM_CALL = Opcode(
+        "custom-call",
+        ANY,
+        "[window] [dim_labels] [feature_group_count] [batch_group_count] [operand_precision]"
+        " [padding_type] custom_call_target! [operand_layout_constraints]"
+        " [custom_call_has_side_effect] [literal] [output_to_operand_aliasing] [schedule]"
+        " [api_version] [called_computations]",
+    )
+
+    # Collectives
+    ALL_GATHER = Opcode("all-gather", ANY, _ALL_GATHER, collective=True)
+    ALL_REDUCE = Opcode("all-reduce", ANY, _ALL_REDUCE, collective=True)
+    REDUCE_SCATTER = Opcode(
+        "reduce-scatter",
+        ANY,
+        f"{_GROUPS} [use_global_device_ids] dimensions! to_apply!",
+        collective=True,
+    )
+    ALL_TO_ALL = Opcode("all-to-all", ANY, f"{_GROUPS} [dimensions]", collective=True)
+    RAGGED_ALL_TO_ALL = Opcode(
+        "ragged-all-to-all", 6, "[channel_id] replica_groups", collective=True
+    )
+    COLLECTIVE_BROADCAST = Opcode(
+        "collective-broadcast",
+        ANY,
+        "[channel_id] replica_groups [has_dynamic_root]",
+        collective=True,
+        effect=True,
+    )
+    COLLECTIVE_PERMUTE = Opcode("collective-permute", ANY, _PERMUTE, collective=True)
+
+    # Asynchronous operations
+    ALL_GATHER_START = Opcode("all-gather-start", ANY, _ALL_GATHER, collective=True, effect=True)
+    ALL_REDUCE_START = Opcode("all-reduce-start", ANY, _ALL_REDUCE, collective=True, effect=True)
+    COLLECTIVE_PERMUTE_START = Opcode(
+        "collective-permute-start", ANY, _PERMUTE, collective=True, effect=True
+    )
+    ALL_GATHER_DONE = Opcode("all-gather-done", 1, effect=True)
+    ALL_REDUCE_DONE = Opcode("all-reduce-done", 1, effect=True)
+    COLLECTIVE_PERMUTE_DONE = Opcode("collective-permute-done", 1, effect=True)
+    COPY_START = Opcode("copy-start", 1, "[cross_program_prefetch_index]")
+    COPY_DONE = Opcode("copy-done", 1)
+    ASYNC_START = Opcode(
+        "async-start", ANY, "[async_execution_thread] [output_to_operand_aliasing] calls!"
+    )
+    ASYNC_UPDATE = Opcode("async-update", 1)
+    ASYNC_DONE = Opcode("async-done", 1)
+
+    # The outside world
+    SEND = Opcode("send", 2, _CHANNEL, effect=True)
+    SEND_DONE = Opcode("send-done", 1, _CHANNEL, effect=True)
+    RECV = Opcode("recv", 1, _CHANNEL, effect=True)
+    RECV_DONE = Opcode("recv-done", 1, _CHANNEL, effect=True)
+    INFEED = Opcode("infeed", 1, "[infeed_config]", effect=True)
+    OUTFEED = Opcode("outfeed", 2, "outfeed_shape [outfeed_config]", effect=True)
+
+
+DONE_OF = {
+    Op.ALL_GATHER_START: Op.ALL_GATHER_DONE,
+    Op.ALL_REDUCE_START: Op.ALL_REDUCE_DONE,
+    Op.COLLECTIVE_PERMUTE_START: Op.COLLECTIVE_PERMUTE_DONE,
+    Op.COPY_START: Op.COPY_DONE,
+    Op.ASYNC_START: Op.ASYNC_DONE,
+    Op.SEND: Op.SEND_DONE,
+    Op.RECV: Op.RECV_DONE,
+}
+"""The opcodes that start an asynchronous operation, each with the one that ends it."""
+
+ASYNC_OPS = frozenset({*DONE_OF, *DONE_OF.values(), Op.ASYNC_UPDATE})
+"""Every link of an asynchronous chain."""
+
+CONTROL_FLOW = frozenset({Op.CALL, Op.WHILE, Op.CONDITIONAL})
+"""The opcodes whose callees run as part of the caller's schedule."""

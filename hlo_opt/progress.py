@@ -1,0 +1,15 @@
+"""How long work tells whoever is watching how far it has come."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+watcher: ContextVar[Callable[[float], None] | None] = ContextVar("watcher", default=None)
+"""Set by the command line while it shows a progress bar."""
+
+
+def report_progress(done: float, total: float) -> None:
+    """Say how much of the current pass is done. Cheap, but not for every instruction."""
+    if (watch := watcher.get()) and total:
+        watch(done / total)
