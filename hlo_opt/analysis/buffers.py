@@ -1,0 +1,383 @@
+"""Values, and the buffers that they must share.
+
+A value is one array, made at one place. Tuples, bitcasts, barriers and the links of asynchronous
+chains only hand values on, and so does a call, loop or branch where it returns what it was given.
+Every array of every instruction thus holds exactly one value, made in the same computation: a
+parameter makes values of its own. What has to lie at one address is a buffer, across computations.
+
+    flow = Dataflow(module)
+    value = flow.value(instruction, (0,))
+    value.instruction, value.uses, value.buffer.values
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias
+
+from hlo_opt.analysis.in_place import Place, in_place_pairs
+from hlo_opt.ir import CONTROL_FLOW, Computation, Index, Instruction, Module, Op, Shape, post_order
+
+RUNS_CALLEES = CONTROL_FLOW | {Op.ASYNC_START}
+"""The opcodes whose callees have buffers of their own, unlike fusions and reducers."""
+
+
+class Use(NamedTuple):
+    """A read of a value, at `index` of operand number `operand`. Forwarding is not a read."""
+
+    instruction: Instruction
+    operand: int
+    index: Index  # type: ignore[assignment]
+
+
+class Value:
+    """The array at `index` of `instruction`. Tokens are values too, of no bytes."""
+
+    __slots__ = ("buffer", "computation", "id", "index", "instruction", "shape", "uses")
+
+    def __init__(self, number: int, computation: Computation, place: Place, shape: Shape) -> None:
+        self.id = number
+        """Its place in `Dataflow.values`."""
+        self.computation = computation
+        self.instruction, self.index = place
+        self.shape = shape
+        self.uses: list[Use] = []
+        """In order. The end of an asynchronous operation reads all that its start holds."""
+        self.buffer = Buffer(self)
+
+    def __repr__(self) -> str:
+        return f"%{self.instruction.name}" + (str(list(self.index)) if self.index else "")
+
+
+class Buffer:
+    """Values that must have one address."""
+
+    __slots__ = ("bytes", "values")
+
+    def __init__(self, value: Value) -> None:
+        self.values = [value]
+        """Callees' before their callers', and those of one computation in order."""
+        self.bytes = value.shape.bytes
+        """The size of the largest."""
+
+    @property
+    def memory_space(self) -> int:
+        return self.values[-1].shape.memory_space
+
+    def __repr__(self) -> str:
+        return f"<Buffer of {self.values}>"
+
+
+Held: TypeAlias = "Value | tuple[Held, ...]"
+"""What an instruction holds: values, nested as in its shape."""
+
+
+def flatten(held: Held) -> list[Value]:
+    """The values, in the order of `Shape.leaves`."""
+    if isinstance(held, Value):
+        return [held]
+    return [value for part in held for value in flatten(part)]
+
+
+def _at(held: Held, index: Index) -> Held:
+    for number in index:
+        assert isinstance(held, tuple)
+        held = held[number]
+    return held
+
+
+def called(computation: Computation) -> list[Computation]:
+    """What the calls, loops, branches and asynchronous starts of a computation run."""
+    return [
+        callee
+        for each in computation.instructions
+        if each.callees and each.opcode in RUNS_CALLEES
+        for callee in each.callees
+    ]
+
+
+def arguments(caller: Instruction, number: int) -> list[Instruction]:
+    """The operands that become the parameters of callee `number`."""
+    if caller.opcode is Op.CONDITIONAL:
+        return [caller.operands[number + 1]]
+    return caller.operands
+
+
+class Dataflow:
+    """The values and buffers of a module, as it stands now. Built in linear time.
+
+    A computation with several call sites is analysed once. Its callers get its effect on their
+    own buffers, and are not joined with it or, through it, with each other.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.computations = post_order([module.entry], called)
+        """Those that the entry runs and the entry itself, callees first. No fusions or reducers."""
+        sites = Counter(callee for each in self.computations for callee in called(each))
+        self.shared = {computation for computation, count in sites.items() if count > 1}
+        """The computations with several call sites."""
+        self.values: list[Value] = []
+        self.held: dict[Instruction, Held] = {}
+        self.defined: dict[Instruction, Sequence[Value]] = {}
+        """The values that each instruction makes."""
+        self.overwritten: dict[Instruction, list[Value]] = {}
+        """The operands' values that an instruction or its callees destroy, if there are any."""
+        self._destroyed: set[Value] = set()
+        self._shares: dict[Computation, list[list[Value]]] = {}
+        for computation in self.computations:
+            self._analyse(computation)
+        for alias in module.attrs["input_output_alias"]:
+            given = _at(self.held[module.entry.parameters[alias.operand]], alias.operand_index)
+            _join_each(flatten(given), flatten(_at(self.held[module.entry.root], alias.output)))
+        self.buffers = list({value.buffer: None for value in self.values})
+        for buffer in self.buffers:
+            if len(buffer.values) > 1:
+                buffer.values.sort(key=attrgetter("id"))
+
+    def value(self, instruction: Instruction, index: Index = ()) -> Value:
+        """The value at a leaf of an instruction's shape."""
+        value = _at(self.held[instruction], index)
+        assert isinstance(value, Value)
+        return value
+
+    def leaves(self, instruction: Instruction) -> list[Value]:
+        """The values that an instruction holds, in the order of `instruction.shape.leaves`."""
+        return flatten(self.held[instruction])
+
+    def parameters(self, computation: Computation) -> list[Value]:
+        """The values of all its parameters, in order."""
+        return [value for each in computation.parameters for value in self.defined[each]]
+
+    @cached_property
+    def positions(self) -> dict[Value, list[Place]]:
+        """Everywhere that each value shows up, in order, beginning with where it is made."""
+        positions: dict[Value, list[Place]] = {value: [] for value in self.values}
+        for instruction, held in self.held.items():
+            for (index, _), value in zip(instruction.shape.leaves, flatten(held), strict=True):
+                positions[value].append((instruction, index))
+        return positions
+
+    def _analyse(self, computation: Computation) -> None:
+        self._computation = computation
+        held, values = self.held, self.values
+        for each in computation.instructions:
+            opcode, count = each.opcode, len(values)
+            if opcode is Op.GET_TUPLE_ELEMENT:
+                held[each] = _at(held[each.operands[0]], (each.attrs["index"],))
+            elif opcode is Op.TUPLE:
+                held[each] = tuple([held[operand] for operand in each.operands])
+            elif opcode in _HANDS_ON or (opcode is Op.COPY and each.shape.is_tuple):
+                held[each] = self._fit(each, (), held[each.operands[0]])
+            else:
+                self._read_operands(each)
+                if opcode in RUNS_CALLEES:
+                    self._enter(each)
+                elif opcode in _ASYNC_LINKS:
+                    held[each] = self._fit(each, (), self._carried(each))
+                else:
+                    held[each] = self._define(each, (), each.shape)
+                for pair in in_place_pairs(each):
+                    target = self.value(each.operands[pair.operand], pair.operand_index)
+                    _join(target, self.value(each, pair.output))
+                    self._overwrite(each, target)
+            self.defined[each] = values[count:]
+        self._summarize(computation)
+
+    def _read_operands(self, reader: Instruction) -> None:
+        for slot, operand in enumerate(reader.operands):
+            held = self.held[operand]
+            if isinstance(held, Value):
+                held.uses.append(Use(reader, slot, ()))
+            else:
+                for (index, _), value in zip(operand.shape.leaves, flatten(held), strict=True):
+                    value.uses.append(Use(reader, slot, index))
+
+    def _define(self, maker: Instruction, index: Index, shape: Shape) -> Held:
+        if shape.is_tuple:
+            parts = enumerate(shape.elements)
+            return tuple([self._define(maker, (*index, number), part) for number, part in parts])
+        value = Value(len(self.values), self._computation, (maker, index), shape)
+        self.values.append(value)
+        return value
+
+    def _fit(self, holder: Instruction, index: Index, given: object) -> Held:
+        """`given` where it is nested like the shape at `index`, and new values elsewhere."""
+        shape = holder.shape.at(index)
+        if not shape.is_tuple and isinstance(given, Value):
+            return given
+        if not shape.is_tuple or not isinstance(given, tuple):
+            return self._define(holder, index, shape)
+        parts = [*given, *[None] * len(shape.elements)][: len(shape.elements)]
+        return tuple([self._fit(holder, (*index, n), part) for n, part in enumerate(parts)])
+
+    def _carried(self, link: Instruction) -> object:
+        """What a link of an asynchronous chain hands on, nested like its shape."""
+        operands = tuple(self.held[operand] for operand in link.operands)
+        opcode, first = link.opcode, operands[0]
+        if opcode is Op.COPY_START:
+            return None, first
+        if opcode is Op.ALL_GATHER_START or opcode is Op.COLLECTIVE_PERMUTE_START:
+            is_whole = len(operands) == 1 or "slice_sizes" in link.attrs
+            return (first if is_whole else operands,)
+        if opcode is Op.SEND:
+            return (first,)
+        if opcode is Op.ASYNC_UPDATE or opcode is Op.ALL_REDUCE_DONE:
+            return first
+        if not isinstance(first, tuple) or len(first) < 2:
+            return None
+        if opcode is Op.RECV_DONE:
+            return first[:1]
+        return first[0] if opcode is Op.COPY_DONE else first[1]
+
+    def _overwrite(self, writer: Instruction, value: Value) -> None:
+        self.overwritten.setdefault(writer, []).append(value)
+        self._destroyed.add(value)
+
+    def _summarize(self, computation: Computation) -> None:
+        """Note which parameters and results share a buffer, before any caller joins more."""
+        groups: dict[Buffer, list[Value]] = {}
+        for value in dict.fromkeys(self.parameters(computation) + self.leaves(computation.root)):
+            groups.setdefault(value.buffer, []).append(value)
+        self._shares[computation] = [group for group in groups.values() if len(group) > 1]
+
+    def _enter(self, caller: Instruction) -> None:
+        """Find what a call, loop, branch or asynchronous start holds, joins and overwrites."""
+        outers = [self._bind(caller, number) for number in range(len(caller.callees))]
+        givers = list(zip(caller.callees, outers, strict=True))
+        if caller.opcode is Op.WHILE:
+            results = self._loop_results(caller)
+            givers = givers[1:]
+        else:
+            results = self._returned(caller, givers)
+        for callee, outer in givers:
+            for inner, result in zip(self.leaves(callee.root), results, strict=False):
+                _join(outer.setdefault(inner, result), result)
+        for callee, outer in zip(caller.callees, outers, strict=True):
+            for group in self._shares[callee]:
+                _join_all([outer[inner] for inner in group if inner in outer])
+            if callee not in self.shared:
+                _join_each(outer.keys(), outer.values())
+        made = {result.buffer for result in results if result.instruction is caller}
+        lost = [
+            value
+            for outer in outers
+            for inner, value in outer.items()
+            if value.instruction is not caller
+            and (inner in self._destroyed or value.buffer in made)
+        ]
+        for value in dict.fromkeys(lost):
+            self._overwrite(caller, value)
+
+    def _bind(self, caller: Instruction, number: int) -> dict[Value, Value]:
+        """The caller's value for each value of the parameters of one callee."""
+        given = [value for each in arguments(caller, number) for value in self.leaves(each)]
+        return dict(zip(self.parameters(caller.callees[number]), given, strict=False))
+
+    def _loop_results(self, loop: Instruction) -> list[Value]:
+        body = loop.callees[1]
+        state, roots = self.parameters(body), self.leaves(body.root)
+        initial = self.leaves(loop.operands[0])
+        kept = [a if b is c else None for a, b, c in zip(initial, state, roots, strict=True)]
+        self.held[loop] = self._fit(loop, (), _nest(loop.shape, kept))
+        results = self.leaves(loop)
+        _join_each(state, roots)
+        _join_each(initial, results)
+        return results
+
+    def _returned(
+        self, caller: Instruction, givers: list[tuple[Computation, dict[Value, Value]]]
+    ) -> list[Value]:
+        """One value for each distinct thing that the callees return, new unless it was given."""
+        is_async = caller.opcode is Op.ASYNC_START
+        prefix = (1,) if is_async else ()
+        shape = caller.shape.at(prefix)
+        returned = [[outer.get(v, v) for v in self.leaves(callee.root)] for callee, outer in givers]
+        made: dict[tuple[Value, ...], Held] = {}
+        for (index, leaf), key in zip(shape.leaves, zip(*returned, strict=True), strict=False):
+            if key[0].computation is self._computation and len(set(key)) == 1:
+                made[key] = key[0]
+            elif key not in made:
+                made[key] = self._define(caller, prefix + index, leaf)
+        held = _nest(shape, [made.get(key) for key in zip(*returned, strict=True)])
+        if is_async:
+            held = tuple(self.held[operand] for operand in caller.operands), held
+        self.held[caller] = self._fit(caller, (), held)
+        return flatten(_at(self.held[caller], prefix))
+
+
+_HANDS_ON = frozenset({Op.BITCAST, Op.OPT_BARRIER, Op.ADD_DEPENDENCY, Op.DOMAIN})
+_ASYNC_LINKS = frozenset(
+    {
+        Op.COPY_START,
+        Op.COPY_DONE,
+        Op.ALL_GATHER_START,
+        Op.ALL_GATHER_DONE,
+        Op.ALL_REDUCE_DONE,
+        Op.COLLECTIVE_PERMUTE_START,
+        Op.COLLECTIVE_PERMUTE_DONE,
+        Op.ASYNC_UPDATE,
+        Op.ASYNC_DONE,
+        Op.SEND,
+        Op.RECV_DONE,
+    }
+)
+
+
+def _nest(shape: Shape, leaves: Iterable[object]) -> object:
+    """`leaves` in tuples as in `shape`."""
+    rest = iter(leaves)
+    if shape.is_tuple:
+        return tuple([_nest(element, rest) for element in shape.elements])
+    return next(rest, None)
+
+
+def _join(a: Value, b: Value) -> None:
+    large, small = a.buffer, b.buffer
+    if large is small or not (a.shape.is_array and b.shape.is_array):
+        return
+    if len(large.values) < len(small.values):
+        large, small = small, large
+    for value in small.values:
+        value.buffer = large
+    large.values += small.values
+    large.bytes = max(large.bytes, small.bytes)
+
+
+def _join_each(these: Iterable[Value], those: Iterable[Value]) -> None:
+    for a, b in zip(these, those, strict=False):
+        _join(a, b)
+
+
+def _join_all(values: list[Value]) -> None:
+    _join_each(values, values[1:])
+
+
+def overwrite_orderings(
+    flow: Dataflow, computation: Computation
+) -> list[tuple[Instruction, Instruction]]:
+    """The pairs (reader, writer) whose present order keeps a shared buffer right.
+
+    No edge need show them. Whoever reorders a module after copy insertion has to keep them all.
+    """
+    place = {each: number for number, each in enumerate(computation.instructions)}
+    latest: dict[Buffer, list[Value]] = {}
+    for value in flow.parameters(computation):
+        latest.setdefault(value.buffer, []).append(value)
+    orderings: dict[tuple[Instruction, Instruction], None] = {}
+    for writer in computation.instructions:
+        if writer.opcode is Op.PARAMETER:
+            continue
+        lost = [*flow.overwritten.get(writer, ())]
+        for value in flow.defined[writer]:
+            if len(value.buffer.values) > 1:
+                lost += latest.get(value.buffer, ())
+                latest[value.buffer] = [value]
+        for value in lost:
+            for reader in (value.instruction, *(use.instruction for use in value.uses)):
+                if place[reader] < place[writer]:
+                    orderings[reader, writer] = None
+    return list(orderings)

@@ -1,0 +1,248 @@
+"""The cost model: the operations that an instruction does and the bytes that it touches.
+
+costs = Costs()
+cost = costs.of(instruction)
+cost.operations, cost.bytes, cost.reads[0]
+costs.seconds(instruction, load_target("tpu-v4"))
+costs.total(module.entry).kernels
+"""
+
+from __future__ import annotations
+
+import re
+from math import ceil, prod
+from typing import NamedTuple
+
+from hlo_opt.analysis.buffers import RUNS_CALLEES
+from hlo_opt.analysis.in_place import in_place_pairs, source_of, why_not_in_place
+from hlo_opt.analysis.targets import FAST_SPACE, Target
+from hlo_opt.analysis.traffic import Reads, add_reads, operand_reads, share_of, whole_read
+from hlo_opt.ir import DONE_OF, Computation, Instruction, Op, post_order
+
+FREE = frozenset(
+    {
+        Op.PARAMETER,
+        Op.CONSTANT,
+        Op.TUPLE,
+        Op.GET_TUPLE_ELEMENT,
+        Op.BITCAST,
+        Op.AFTER_ALL,
+        Op.ADD_DEPENDENCY,
+        Op.OPT_BARRIER,
+        Op.DOMAIN,
+        Op.ASYNC_UPDATE,
+        *DONE_OF.values(),
+        *RUNS_CALLEES,
+    }
+)
+"""The opcodes that launch no kernel of their own."""
+
+_TRIP_COUNT = re.compile(r'"known_trip_count"\s*:\s*\{\s*(?:"n"\s*:\s*"?(\d{1,19})"?\s*)?\}')
+
+
+def known_trip_count(loop: Instruction) -> int | None:
+    """The number of iterations that a loop's `backend_config` states."""
+    match = _TRIP_COUNT.search(loop.attrs["backend_config"])
+    return int(match[1] or 0) if match else None
+
+
+class Cost(NamedTuple):
+    """One run of one instruction. What a call, loop or branch runs is not included."""
+
+    operations: int = 0
+    """With each element that is needed computed once."""
+    reads: tuple[int, ...] = ()
+    """The bytes touched of each operand: a slice pays for its window, and no byte counts twice."""
+    writes: tuple[int, ...] = ()
+    """The bytes written of each leaf of the result: an update in place pays for its window."""
+    repeated: int = 0
+    """Further operations, where a fusion computes an element again, as under a broadcast."""
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.reads) + sum(self.writes)
+
+
+class Total(NamedTuple):
+    """One run of a computation with all that it calls."""
+
+    kernels: int = 0
+    operations: int = 0
+    bytes: int = 0
+    repeated: int = 0
+
+
+class Costs:
+    """Costs, each worked out once. Make a new one after changing operands or fusions."""
+
+    def __init__(self) -> None:
+        self._costs: dict[Instruction, Cost] = {}
+        self._totals: dict[Computation, Total] = {}
+        self._applied: dict[Computation, int] = {}
+
+    def of(self, instruction: Instruction) -> Cost:
+        cost = self._costs.get(instruction)
+        if cost is None:
+            cost = self._costs[instruction] = self._find(instruction)
+        return cost
+
+    def seconds(self, instruction: Instruction, target: Target) -> float:
+        """The larger of compute time and memory time, with each array where its layout says."""
+        cost = self.of(instruction)
+        shapes = [operand.shape for operand in instruction.operands]
+        shapes += [leaf for _, leaf in instruction.shape.leaves]
+        touched = zip(shapes, cost.reads + cost.writes, strict=True)
+        fast = sum(count for shape, count in touched if shape.memory_space == FAST_SPACE)
+        memory = (cost.bytes - fast) / target.bandwidth + fast / target.fast_bandwidth
+        return max(memory, (cost.operations + cost.repeated) / target.flops)
+
+    def total(self, computation: Computation) -> Total:
+        """A loop counts its `known_trip_count` times or once, a conditional its dearest branch."""
+        totals = self._totals
+        for each in post_order([computation], lambda c: () if c in totals else c.callees()):
+            if each not in totals:
+                totals[each] = _sum([self.including_callees(i) for i in each.instructions])
+        return totals[computation]
+
+    def including_callees(self, instruction: Instruction) -> Total:
+        """The cost of an instruction and of all that it runs."""
+        if instruction.opcode not in RUNS_CALLEES:
+            cost = self.of(instruction)
+            return Total(not is_free(instruction), cost.operations, cost.bytes, cost.repeated)
+        totals = [self._totals.get(each) or self.total(each) for each in instruction.callees]
+        if instruction.opcode is not Op.WHILE:
+            return max(totals, key=lambda total: total.operations + total.bytes)
+        trips = known_trip_count(instruction)
+        return Total(*(part * (1 if trips is None else trips) for part in _sum(totals)))
+
+    def operations(self, instruction: Instruction) -> int:
+        """The operations of an instruction that is not a fusion, a multiply-add being two."""
+        opcode, operands, size = instruction.opcode, instruction.operands, instruction.shape.size
+        if opcode.is_elementwise:
+            return 0 if opcode is Op.COPY or opcode is Op.BITCAST_CONVERT else size
+        if opcode in _DOTS:
+            dims = operands[0].shape.dims
+            return 2 * size * abs(prod(dims[d] for d in instruction.attrs["lhs_contracting_dims"]))
+        if opcode is Op.CONVOLUTION:
+            labels, kernel = instruction.attrs["dim_labels"], operands[1].shape
+            holes = prod(dim.lhs_dilate for dim in instruction.attrs["window"])
+            return 2 * size * kernel.size // max(kernel.dims[labels.kernel_output] * holes, 1)
+        if instruction.callees and opcode not in RUNS_CALLEES:
+            return _applications(instruction) * max(map(self._per_element, instruction.callees))
+        if opcode is Op.FFT:
+            return 4 * size * prod(instruction.attrs["fft_length"]).bit_length()
+        if opcode is Op.CHOLESKY or opcode is Op.TRIANGULAR_SOLVE:
+            return size * abs(operands[0].shape.dims[-1]) // (3 if opcode is Op.CHOLESKY else 1)
+        return operands[0].shape.size if opcode in _ONE_PASS else 0
+
+    def _per_element(self, applied: Computation) -> int:
+        """The operations of one call of a reducer, comparator or the like."""
+        if applied not in self._applied:
+            self._applied[applied] = sum(each.opcode not in FREE for each in applied.instructions)
+        return self._applied[applied]
+
+    def _find(self, instruction: Instruction) -> Cost:
+        operands, leaves = instruction.operands, instruction.shape.leaves
+        if is_free(instruction):
+            return Cost(0, (0,) * len(operands), (0,) * len(leaves))
+        if instruction.opcode is Op.FUSION:
+            return self._of_fusion(instruction)
+        in_place = instruction.opcode in _WINDOW_WRITERS
+        reads: dict[Instruction, Reads] = {}
+        for operand, read in operand_reads(instruction, in_place):
+            add_reads(reads.setdefault(operand, {}), read)
+        touched = tuple(bytes_read(each, reads.pop(each, {})) for each in operands)
+        if in_place:
+            writes = window_bytes(instruction)
+        elif instruction.opcode in DONE_OF:
+            made = (0,) if instruction.opcode in (Op.COPY_START, Op.RECV) else (1,)
+            whole = instruction.opcode is Op.ALL_REDUCE_START
+            writes = tuple(leaf.bytes * (whole or index[:1] == made) for index, leaf in leaves)
+        else:
+            writes = tuple(leaf.bytes for _, leaf in leaves)
+        return Cost(self.operations(instruction), touched, writes)
+
+    def _of_fusion(self, fusion: Instruction) -> Cost:
+        body = fusion.callees[0]
+        writers = window_writers(fusion)
+        reads = self.reads_inside(body, writers)
+        once = repeated = 0.0
+        for each in body.instructions:
+            share, operations = share_of(reads.get(each, {})), self.operations(each)
+            once += operations * min(share, 1)
+            repeated += operations * max(share - 1, 0)
+        writes = []
+        for index, leaf in fusion.shape.leaves:
+            writer, part = source_of(body.root, index)
+            is_window = writer in writers
+            writes.append(window_bytes(writer)[part[0] if part else 0] if is_window else leaf.bytes)
+        touched = tuple(bytes_read(each, reads.get(each, {})) for each in body.parameters)
+        return Cost(round(once), touched, tuple(writes), round(repeated))
+
+    @staticmethod
+    def reads_inside(body: Computation, writers: set[Instruction]) -> dict[Instruction, Reads]:
+        """How one run of a fusion evaluates each of its instructions."""
+        reads = {body.root: whole_read()}
+        for each in reversed(body.instructions):
+            if each in reads:
+                for operand, read in operand_reads(each, each in writers):
+                    add_reads(reads.setdefault(operand, {}), read, reads[each])
+        return reads
+
+
+_DOTS = frozenset({Op.DOT, Op.SCALED_DOT, Op.RAGGED_DOT})
+_WINDOW_WRITERS = frozenset({Op.DYNAMIC_UPDATE_SLICE, Op.SCATTER})
+_ONE_PASS = frozenset(
+    {Op.TOPK, Op.BATCH_NORM_TRAINING, Op.BATCH_NORM_GRAD, Op.BATCH_NORM_INFERENCE}
+)
+
+
+def is_free(instruction: Instruction) -> bool:
+    """Whether an instruction launches no kernel of its own."""
+    if instruction.opcode is Op.CUSTOM_CALL:
+        return bool(instruction.attrs["custom_call_target"] == "ConcatBitcast")
+    return instruction.opcode in FREE
+
+
+def bytes_read(source: Instruction, reads: Reads) -> int:
+    return ceil(source.shape.bytes * min(share_of(reads), 1) - 1e-6)
+
+
+def window_writers(fusion: Instruction) -> set[Instruction]:
+    """The updates and scatters of a fusion that touch only the part that they change."""
+    root = fusion.callees[0].root
+    writers = {source_of(root, pair.output)[0] for pair in in_place_pairs(fusion)}
+    if writers and why_not_in_place(fusion) is None:
+        return writers
+    return {each for each in writers if each.opcode is Op.SCATTER}
+
+
+def window_bytes(writer: Instruction) -> tuple[int, ...]:
+    """What an update or scatter in place writes of each of its results."""
+    updates = writer.operands[1:2]
+    if writer.opcode is Op.SCATTER:
+        updates = writer.operands[len(writer.operands) // 2 + 1 :]
+    pairs = zip(updates, writer.shape.leaves, strict=True)
+    return tuple(min(update.shape.bytes, leaf.bytes) for update, (_, leaf) in pairs)
+
+
+def _applications(instruction: Instruction) -> int:
+    """How often an instruction calls the computation that it applies to elements."""
+    opcode, operands = instruction.opcode, instruction.operands
+    if not operands:
+        return 0
+    if opcode is Op.SCATTER:
+        return operands[-1].shape.size
+    if opcode is Op.REDUCE_WINDOW or opcode is Op.SELECT_AND_SCATTER:
+        windows = (
+            instruction.shape.leaves[0][1] if opcode is Op.REDUCE_WINDOW else operands[1].shape
+        )
+        return windows.size * int(prod(dim.size for dim in instruction.attrs["window"]))
+    if opcode is Op.SORT:
+        length: int = operands[0].shape.dims[instruction.attrs["dimensions"][0]]
+        return operands[0].shape.size * length.bit_length()
+    return instruction.shape.size if opcode is Op.FUSION else operands[0].shape.size
+
+
+def _sum(totals: list[Total]) -> Total:
+    return Total(*map(sum, zip(*totals, strict=True)))

@@ -1,0 +1,240 @@
+"""Which results must lie in an operand's buffer, and whether a fusion can then run safely."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from hlo_opt.analysis.control import FORWARDING
+from hlo_opt.ir import Alias, Computation, Index, Instruction, Op, Shape
+
+Place = tuple[Instruction, Index]
+"""One array of an instruction's result."""
+
+_FIRST_OPERAND = (Alias((), 0, ()),)
+_MAY_HAVE_PAIRS = frozenset(
+    {
+        Op.DYNAMIC_UPDATE_SLICE,
+        Op.SET_DIMENSION_SIZE,
+        Op.SCATTER,
+        Op.ALL_REDUCE_START,
+        Op.RAGGED_ALL_TO_ALL,
+        Op.COLLECTIVE_PERMUTE,
+        Op.COLLECTIVE_PERMUTE_START,
+        Op.CUSTOM_CALL,
+        Op.ASYNC_START,
+        Op.FUSION,
+    }
+)
+
+
+def in_place_pairs(instruction: Instruction) -> Sequence[Alias]:
+    """Each array of the result that overwrites an array of an operand."""
+    if instruction.opcode not in _MAY_HAVE_PAIRS:
+        return ()
+    pairs = _own_pairs(instruction)
+    if instruction.opcode is Op.FUSION:
+        return list(dict.fromkeys([*pairs, *(pair for pair, _ in fused_updates(instruction))]))
+    return pairs
+
+
+def _own_pairs(instruction: Instruction) -> Sequence[Alias]:
+    """The pairs that the opcode or the attributes state."""
+    opcode, shape = instruction.opcode, instruction.shape
+    pairs: Iterable[Alias]
+    if opcode is Op.DYNAMIC_UPDATE_SLICE or opcode is Op.SET_DIMENSION_SIZE:
+        return _FIRST_OPERAND
+    if opcode is Op.SCATTER or opcode is Op.ALL_REDUCE_START:
+        count = len(instruction.operands) // (2 if opcode is Op.SCATTER else 1)
+        is_whole = count == 1 and shape.plain is instruction.operands[0].shape.plain
+        if is_whole or not shape.is_tuple:
+            pairs = _FIRST_OPERAND
+        else:
+            pairs = [Alias((number,), number, ()) for number in range(count)]
+    elif opcode is Op.RAGGED_ALL_TO_ALL:
+        pairs = [Alias((), 1, ())]
+    elif opcode is Op.COLLECTIVE_PERMUTE or opcode is Op.COLLECTIVE_PERMUTE_START:
+        if len(instruction.operands) != 4 or "slice_sizes" not in instruction.attrs:
+            return ()
+        pairs = [Alias(() if opcode is Op.COLLECTIVE_PERMUTE else (1,), 1, ())]
+    else:
+        pairs = instruction.attrs["output_to_operand_aliasing"]
+    return [
+        Alias(pair.output + index, pair.operand, pair.operand_index + index)
+        for pair in pairs
+        for index, _ in shape.at(pair.output).leaves
+    ]
+
+
+def source_of(instruction: Instruction, index: Index = ()) -> Place:
+    """Where an array is made: back through bitcasts, tuples and their elements."""
+    while True:
+        opcode = instruction.opcode
+        if opcode is Op.BITCAST:
+            instruction = instruction.operands[0]
+        elif opcode is Op.GET_TUPLE_ELEMENT:
+            instruction, index = instruction.operands[0], (instruction.attrs["index"], *index)
+        elif opcode is Op.TUPLE and index:
+            instruction, index = instruction.operands[index[0]], index[1:]
+        else:
+            return instruction, index
+
+
+def fused_updates(fusion: Instruction) -> Iterator[tuple[Alias, Instruction]]:
+    """The pairs that a fusion has by its contents, each with the instruction there that writes."""
+    root = fusion.callees[0].root
+    for output, _ in fusion.shape.leaves:
+        writer = source_of(root, output)[0]
+        if writer.opcode in _MAY_HAVE_PAIRS and (target := _updated_parameter(root, output)):
+            yield Alias(output, target[0].attrs["number"], target[1]), writer
+
+
+def _updated_parameter(at: Instruction, index: Index) -> Place | None:
+    """The parameter behind exactly one in-place step, looking into nested fusions."""
+    entered: list[Instruction] = []
+    is_updated = False
+    while True:
+        at, index = source_of(at, index)
+        if at.opcode is Op.PARAMETER:
+            if not entered:
+                return (at, index) if is_updated else None
+            at = entered.pop().operands[at.attrs["number"]]
+            continue
+        pair = next((each for each in _own_pairs(at) if each.output == index), None)
+        if pair is None and at.opcode is Op.FUSION:
+            entered.append(at)
+            at = at.callees[0].root
+        elif pair is None or is_updated:
+            return None
+        else:
+            at, index, is_updated = at.operands[pair.operand], pair.operand_index, True
+
+
+def same_order(a: Shape, b: Shape) -> bool:
+    """Whether two arrays of equal dimensions keep their elements in the same order in memory."""
+    if a.layout is b.layout:
+        return True
+    return a.layout.tiles == b.layout.tiles and _long_dimensions(a) == _long_dimensions(b)
+
+
+def _long_dimensions(shape: Shape) -> list[int]:
+    return [dim for dim in shape.layout.minor_to_major if shape.dims[dim] != 1]
+
+
+def keeps_order(instruction: Instruction, operand: Instruction) -> bool:
+    """Whether the n-th element of the result in memory needs only the n-th one of `operand`."""
+    opcode, result, source = instruction.opcode, instruction.shape, operand.shape
+    if opcode.is_elementwise:
+        return source.dims == result.dims and result.is_array and same_order(source, result)
+    if opcode is Op.RESHAPE:
+        return same_order(source, source.plain) and same_order(result, result.plain)
+    return opcode is Op.BITCAST and source.size == result.size
+
+
+def reads_written_window(reader: Instruction, update: Instruction) -> bool:
+    """Whether `reader` slices out just the window that the dynamic-update-slice `update` writes."""
+    if reader.opcode is not Op.DYNAMIC_SLICE and reader.opcode is not Op.SLICE:
+        return False
+    whole, window = update.operands[0].shape, update.operands[1].shape
+    sliced = reader.operands[0].shape
+    if window.size == reader.shape.size == 1:
+        return True
+    if (sliced.dims, reader.shape.dims) != (whole.dims, window.dims):
+        return False
+    if not (same_order(sliced, whole) and same_order(reader.shape, window)):
+        return False
+    slack = [big - small for big, small in zip(whole.dims, window.dims, strict=True)]
+    written = _starts(update.operands[2:], slack)
+    if reader.opcode is Op.DYNAMIC_SLICE:
+        return _starts(reader.operands[1:], slack) == written
+    return [dim.start if dim.stride == 1 else None for dim in reader.attrs["slice"]] == written
+
+
+def _starts(indices: list[Instruction], slack: list[int]) -> list[int | Place]:
+    """Each start of a window as a clamped number if it is known, or else as where it is made."""
+    starts: list[int | Place] = list(map(source_of, indices))
+    for dim, index in enumerate(indices):
+        if index.shape.rank == 0 and slack[dim] == 0:
+            starts[dim] = 0
+        elif index.opcode is Op.CONSTANT and index.attrs["literal"].is_known:
+            values = index.attrs["literal"].values()
+            if len(values) == 1:
+                starts[dim] = min(max(values[0], 0), slack[dim])
+    return starts
+
+
+def racing_reader(body: Computation, target: Place, writer: Instruction) -> Instruction | None:
+    """An instruction of a fusion that may see elements of `target` which `writer` has replaced.
+
+    A read is safe if it reaches the result only at the very element that it came from.
+    """
+    whole: set[Place] = {target}
+    window: set[Place] = set()
+    is_update = writer.opcode is Op.DYNAMIC_UPDATE_SLICE
+    for each in body.instructions:
+        if each.opcode in FORWARDING:
+            continue
+        for slot, operand in enumerate(each.operands):
+            for index, _ in operand.shape.leaves:
+                source = source_of(operand, index)
+                if source not in whole and source not in window:
+                    continue
+                if each is writer:
+                    if is_update and slot:
+                        whole.add((each, ()))
+                    elif source != target or all(p.operand != slot for p in in_place_pairs(each)):
+                        return each
+                elif keeps_order(each, operand):
+                    (whole if source in whole else window).add((each, ()))
+                elif is_update and source == target and reads_written_window(each, writer):
+                    window.add((each, ()))
+                else:
+                    return each
+    outputs = (source_of(body.root, index) for index, _ in body.root.shape.leaves)
+    return next((source[0] for source in outputs if source in window), None)
+
+
+def why_not_in_place(fusion: Instruction) -> str | None:
+    """Why a fusion has to loop over its whole output; None if a loop over its updates will do."""
+    body = fusion.callees[0]
+    updates = [source_of(body.root, index)[0] for index, _ in fusion.shape.leaves]
+    if not updates or any(each.opcode is not Op.DYNAMIC_UPDATE_SLICE for each in updates):
+        return "not every output is a dynamic-update-slice"
+    written = set(updates)
+    if len(written) < len(updates):
+        return "it returns one update twice"
+    for each in body.instructions:
+        if each.opcode not in FORWARDING:
+            for operand in each.operands:
+                if (source := source_of(operand)[0]) in written:
+                    return f"%{each.name} reads the result of %{source.name}"
+    for update in updates:
+        target = source_of(update.operands[0])
+        if target[0].opcode is not Op.PARAMETER:
+            return f"the array that %{update.name} updates is computed inside the fusion"
+        if reader := racing_reader(body, target, update):
+            return f"%{reader.name} reads the array that %{update.name} overwrites"
+    if len({update.operands[1].shape for update in updates}) > 1:
+        return "its updates differ in shape"
+    return None
+
+
+def may_reuse(instruction: Instruction, slot: int) -> bool:
+    """Whether an array result may overwrite operand `slot`, given that nothing reads that later."""
+    operand, result = instruction.operands[slot], instruction.shape
+    source = operand.shape
+    if not (result.is_array and source.is_array) or source.bytes != result.bytes:
+        return False
+    if source.size != result.size or source.memory_space != result.memory_space:
+        return False
+    if instruction.opcode is not Op.FUSION:
+        return instruction.opcode is not Op.COPY and keeps_order(instruction, operand)
+    if instruction.attrs["kind"] != "kLoop":
+        return False
+    body = instruction.callees[0]
+    carried = {body.parameters[slot]}
+    for each in body.instructions:
+        if not carried.isdisjoint(each.operands):
+            if not all(keeps_order(each, read) for read in each.operands if read in carried):
+                return False
+            carried.add(each)
+    return True

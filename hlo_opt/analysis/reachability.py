@@ -1,0 +1,135 @@
+"""Whether a path of data and control edges leads from one instruction to another.
+
+There is no matrix. The graph is kept in a topological order, which rules out most paths at once
+and confines the search for the rest to the nodes between the two ends, so memory is linear.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import repeat
+
+from hlo_opt.ir import Computation, Instruction
+
+_Nodes = dict[Instruction, None]
+_Edges = dict[Instruction, _Nodes]
+_FINEST_STEP = 1e-8
+"""Ranks closer than this could round to one number, so all are handed out anew."""
+
+
+class Reachability:
+    """The paths of one computation. It follows `add_edge` and `merge`, not changes to the IR.
+
+    With a `budget`, a search that would look at more edges than that gives up and answers None,
+    so that many questions about a large graph stay near-linear in time as well.
+    """
+
+    def __init__(self, computation: Computation, budget: int | None = None) -> None:
+        instructions = computation.instructions
+        self.budget = budget
+        self.rank: dict[Instruction, float] = {each: n for n, each in enumerate(instructions)}
+        """Grows along every path."""
+        self.predecessors: _Edges = {i: dict.fromkeys(i.predecessors) for i in instructions}
+        self.successors: _Edges = {each: {} for each in instructions}
+        for each in instructions:
+            for predecessor in self.predecessors[each]:
+                self.successors[predecessor][each] = None
+
+    def reaches(self, start: Instruction, end: Instruction) -> bool | None:
+        """Whether `end` is `start` or has to wait for it."""
+        return start is end or end in self.successors[start] or self.reaches_indirectly(start, end)
+
+    def reaches_indirectly(self, start: Instruction, end: Instruction) -> bool | None:
+        """Whether a path from `start` to `end` passes through a third instruction."""
+        if self.rank[start] >= self.rank[end]:
+            return False
+        found = self._search(start, end)
+        return False if isinstance(found, dict) else found
+
+    def add_edge(self, first: Instruction, then: Instruction) -> bool:
+        """Order two instructions. False, and no change, if that makes or may make a cycle."""
+        if first is then or first in self.successors[then]:
+            return False
+        if self.rank[then] <= self.rank[first] and self._swap(then, first) is None:
+            return False
+        self.successors[first][then] = None
+        self.predecessors[then][first] = None
+        return True
+
+    def merge(self, kept: Instruction, gone: Instruction) -> bool:
+        """Make one node of two. False, and no change, if that makes or may make a cycle."""
+        early, late = (kept, gone) if self.rank[kept] < self.rank[gone] else (gone, kept)
+        unmoved = self._swap(early, late)
+        if unmoved is None:
+            return False
+        self.rank[kept] = self.rank[unmoved]
+        del self.rank[gone]
+        for edges, mirror in (
+            (self.predecessors, self.successors),
+            (self.successors, self.predecessors),
+        ):
+            for other in edges.pop(gone):
+                del mirror[other][gone]
+                if other is not kept:
+                    edges[kept][other] = mirror[other][kept] = None
+        return True
+
+    def order(self) -> list[Instruction]:
+        """Every node after its predecessors; what no change has moved is in its old order."""
+        return sorted(self.rank, key=self.rank.__getitem__)
+
+    def _swap(self, early: Instruction, late: Instruction) -> Instruction | None:
+        """Move one of the two past the other, with whatever has to follow. Give the other."""
+        side = self._search(early, late)
+        if not isinstance(side, dict):
+            return None
+        rank = self.rank
+        unmoved, edges, sign = (
+            (late, self.successors, 1) if early in side else (early, self.predecessors, -1)
+        )
+        beyond = [n for each in side for n in edges[each] if n not in side and n is not unmoved]
+        room = min((sign * (rank[each] - rank[unmoved]) for each in beyond), default=1)
+        step = min(room, 1) / (len(side) + 1)
+        moved = sorted(side, key=rank.__getitem__, reverse=sign < 0)
+        if step < _FINEST_STEP:
+            order = [each for each in self.order() if each not in side]
+            at = order.index(unmoved) + (sign > 0)
+            order[at:at] = moved[::sign]
+            rank.update(zip(order, range(len(order)), strict=True))
+        else:
+            for number, each in enumerate(moved, 1):
+                rank[each] = rank[unmoved] + sign * number * step
+        return unmoved
+
+    def _search(self, start: Instruction, end: Instruction) -> bool | _Nodes | None:
+        """Go forward and backward by turns: True if the two meet, or the side that ran out."""
+        after, before = {start: None}, {end: None}
+        low, high = self.rank[start], self.rank[end]
+        forward = self._walk(self.successors, after, end, low, high)
+        backward = self._walk(self.predecessors, before, start, low, high)
+        for _ in repeat(None) if self.budget is None else range(self.budget // 2 + 1):
+            if (ahead := next(forward, start)) is start:
+                return after
+            if ahead in before:
+                return True
+            if (behind := next(backward, end)) is end:
+                return before
+            if behind in after:
+                return True
+        return None
+
+    def _walk(
+        self, edges: _Edges, seen: _Nodes, goal: Instruction, low: float, high: float
+    ) -> Iterator[Instruction | None]:
+        """For each edge, the new node within the ranks that it leads to. Skips a direct edge."""
+        rank = self.rank
+        (origin,) = waiting = list(seen)
+        while waiting:
+            node = waiting.pop()
+            for other in edges[node]:
+                if other in seen or not low <= rank[other] <= high:
+                    yield None
+                elif other is not goal or node is not origin:
+                    seen[other] = None
+                    waiting.append(other)
+                    yield other

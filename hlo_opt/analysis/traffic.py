@@ -1,0 +1,80 @@
+"""How much of its operands an instruction evaluates, and in which order.
+
+A fused kernel computes an element when it needs it. Two readers that go through an array in the
+same order share that work, and readers in different orders each pay for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+
+from hlo_opt.ir import Instruction, Op
+
+Reads = dict[tuple[object, ...], float]
+"""For each order of access, named by the steps that lead to it, the elements evaluated in that
+order as a share of the array. A slice gives less than 1, a broadcast more."""
+
+_MOST_ORDERS = 16
+_MOST_STEPS = 12
+_LARGEST_SHARE = 1e15
+_IN_ORDER: Reads = {(): 1.0}
+_ORDER_KEEPERS = frozenset({Op.BITCAST, Op.RESHAPE, Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.MAP})
+_SELECTORS = frozenset({Op.SLICE, Op.DYNAMIC_SLICE, Op.GATHER, Op.BROADCAST})
+
+
+def whole_read() -> Reads:
+    """Every element once, in the order of the kernel's loop."""
+    return dict(_IN_ORDER)
+
+
+def share_of(reads: Reads) -> float:
+    return sum(reads.values())
+
+
+def operand_reads(reader: Instruction, in_place: bool) -> Iterator[tuple[Instruction, Reads]]:
+    """What computing all of `reader` once reads. `in_place` is for an update or a scatter."""
+    opcode, operands = reader.opcode, reader.operands
+    if opcode.is_elementwise or opcode in _ORDER_KEEPERS:
+        for operand in operands:
+            yield operand, _IN_ORDER
+        return
+    is_static = len(operands) == 1 or opcode is Op.REDUCE or opcode is Op.REDUCE_WINDOW
+    step = (opcode, reader.attrs, reader.shape.dims) if is_static else reader
+    for slot, operand in enumerate(operands):
+        share = _share(reader, slot, in_place)
+        if share:
+            yield operand, {((step, operand.shape.dims, 0 if is_static else slot),): share}
+
+
+def _share(reader: Instruction, slot: int, in_place: bool) -> float:
+    opcode, operands = reader.opcode, reader.operands
+    size = max(operands[slot].shape.size, 1)
+    if opcode in _SELECTORS and slot == 0:
+        # What has a single element is computed once, outside the loop.
+        return reader.shape.size / size if size > 1 else 1
+    if opcode is Op.DYNAMIC_UPDATE_SLICE and slot == 0:
+        return 0 if in_place else 1
+    if opcode is Op.SCATTER and in_place and slot < len(operands) // 2:
+        return operands[-1].shape.size / size
+    if opcode is Op.REDUCE_WINDOW and slot < len(operands) // 2:
+        window = prod(dim.size for dim in reader.attrs["window"])
+        return float(reader.shape.leaves[0][1].size * window / size)
+    return 1
+
+
+def add_reads(into: Reads, inner: Reads, outer: Reads = _IN_ORDER) -> None:
+    """Add the reads `inner` of something that is itself evaluated as `outer` says."""
+    for first, times in outer.items():
+        for second, share in inner.items():
+            order = first + second
+            if len(order) > _MOST_STEPS:
+                order = (object(),)
+            if order in into:
+                into[order] = max(into[order], times * share)
+            else:
+                into[order] = min(times * share, _LARGEST_SHARE)
+    if len(into) > _MOST_ORDERS:
+        total = min(share_of(into), _LARGEST_SHARE)
+        into.clear()
+        into[(object(),)] = total
