@@ -1,0 +1,147 @@
+"""Elementwise operations and conversions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from hlo_opt.inference.expect import (
+    expect,
+    expect_same_dims,
+    expect_same_kind,
+    expect_shape,
+    mismatch,
+)
+from hlo_opt.inference.shapes import Dim, dims_of, merge_dims, same_dims, shape_of, widest_type
+from hlo_opt.inference.site import Site, infers
+from hlo_opt.ir import OPCODES, UNBOUNDED, ElementType, Op, Shape, Type
+
+_Domain = tuple[str, Callable[[ElementType], bool]]
+
+_DOMAINS: dict[str, _Domain] = {
+    "ceil floor round-nearest-afz round-nearest-even erf is-finite reduce-precision": (
+        "floating-point",
+        lambda kind: kind.is_float,
+    ),
+    """acos acosh asin asinh atanh cbrt cosh cosine exponential exponential-minus-one log
+    log-plus-one logistic rsqrt sine sinh sqrt tan tanh real imag atan2""": (
+        "floating-point or complex",
+        lambda kind: kind.is_float or kind.is_complex,
+    ),
+    "abs sign": (
+        "signed, floating-point or complex",
+        lambda kind: kind.is_signed or kind.is_float or kind.is_complex,
+    ),
+    "count-leading-zeros popcnt": ("integer", lambda kind: kind.is_integer),
+    "not and or xor": ("pred or integer", lambda kind: kind.is_integer or kind is Type.PRED),
+    """negate subtract divide power remainder mulhi shift-left shift-right-arithmetic
+    shift-right-logical""": ("numeric", lambda kind: kind is not Type.PRED),
+    "add multiply maximum minimum compare": ("array", lambda kind: True),
+    "complex": ("f32 or f64", lambda kind: kind is Type.F32 or kind is Type.F64),
+}
+_DOMAIN_OF = {OPCODES[name]: domain for names, domain in _DOMAINS.items() for name in names.split()}
+"""The element types on which each opcode is defined."""
+
+
+def _in_domain(site: Site, shape: Shape) -> Shape:
+    description, admits = _DOMAIN_OF[site.opcode]
+    if not admits(shape.type):
+        raise mismatch(f"{description} operands", shape)
+    return shape
+
+
+@infers(*(opcode for opcode in _DOMAIN_OF if opcode.arity == 1))
+def unary(site: Site) -> Shape:
+    operand = _in_domain(site, site.arrays()[0])
+    if site.opcode is Op.IS_FINITE:
+        return operand.with_type(Type.PRED)
+    if site.opcode in (Op.ABS, Op.REAL, Op.IMAG):
+        return operand.with_type(operand.type.component)
+    if site.opcode is Op.REDUCE_PRECISION:
+        exponent, mantissa = site.attrs["exponent_bits"], site.attrs["mantissa_bits"]
+        expect(exponent >= 1, "exponent_bits of 1 or more", exponent)
+        expect(mantissa >= 0, "mantissa_bits of 0 or more", mantissa)
+    return operand
+
+
+@infers(*(opcode for opcode in _DOMAIN_OF if opcode.arity == 2))
+def binary(site: Site) -> Shape:
+    left, right = site.arrays()
+    shape = _in_domain(site, left if left is right else _broadcast_together(left, right))
+    if site.opcode is Op.COMPARE:
+        return shape.with_type(Type.PRED)
+    if site.opcode is Op.COMPLEX:
+        expect(left.type is right.type, "parts of the same type", [left, right])
+        return shape.with_type(Type.C64 if shape.type is Type.F32 else Type.C128)
+    return shape
+
+
+def _broadcast_together(left: Shape, right: Shape) -> Shape:
+    """XLA infers a shape under implicit broadcasting, though its verifier then refuses that."""
+    expect_same_kind([left, right])
+    kind = widest_type([left, right])
+    if left.dims == right.dims and UNBOUNDED not in left.dims:
+        return shape_of(kind, list(map(merge_dims, dims_of(left), dims_of(right))), left)
+    if not left.dims or not right.dims:
+        return shape_of(kind, dims_of(left) or dims_of(right))
+    dims = list(map(_broadcast_dim, dims_of(left), dims_of(right)))
+    if left.rank != right.rank or None in dims:
+        raise mismatch("operands of the same dimensions", [left, right])
+    return shape_of(kind, [dim for dim in dims if dim])
+
+
+def _broadcast_dim(a: Dim, b: Dim) -> Dim | None:
+    if a[0] != b[0] and 1 in (a[0], b[0]):
+        return b if a[0] == 1 else a
+    return merge_dims(a, b) if same_dims(a[:1], b[:1]) else None
+
+
+@infers(Op.CLAMP)
+def clamp(site: Site) -> Shape:
+    low, operand, high = site.arrays()
+    expect_same_kind(site.operands)
+    expect_same_dims([operand, *(bound for bound in (low, high) if bound.dims)])
+    return operand
+
+
+@infers(Op.SELECT)
+def select(site: Site) -> Shape:
+    choice, on_true, on_false = site.arrays()
+    expect(choice.type is Type.PRED, "pred as operand 0", choice)
+    expect_shape(on_false, on_true, "operand 2, like operand 1,", mixed=True)
+    dims = list(map(merge_dims, dims_of(on_true), dims_of(on_false)))
+    if choice.dims:
+        expect_same_dims([choice, on_true, on_false])
+        dims = list(map(merge_dims, dims, dims_of(choice)))
+    return shape_of(widest_type([on_true, on_false]), dims, choice if choice.dims else on_true)
+
+
+@infers(Op.CONVERT)
+def convert(site: Site) -> Shape:
+    return site.arrays()[0].with_type(site.written_array.type)
+
+
+@infers(Op.BITCAST_CONVERT)
+def bitcast_convert(site: Site) -> Shape:
+    """Between types of different widths, the narrow side has one more dimension."""
+    (operand,) = site.arrays()
+    old, new = operand.type, site.written_array.type
+    expect(old.is_complex == new.is_complex, "two complex types or two real ones", [old, new])
+    old_bits, new_bits = (8 if kind is Type.PRED else kind.bits for kind in (old, new))
+    if old_bits == new_bits:
+        return operand.with_type(new)
+    ratio, rest = divmod(max(old_bits, new_bits), min(old_bits, new_bits))
+    expect(not rest, "one width to be a multiple of the other", [old, new])
+    if old_bits > new_bits:
+        return shape_of(new, [*dims_of(operand), (ratio, False)])
+    expect(operand.dims[-1:] == (ratio,), f"a last dimension of {ratio} to make {new}", operand)
+    return shape_of(new, dims_of(operand)[:-1])
+
+
+@infers(Op.STOCHASTIC_CONVERT)
+def stochastic_convert(site: Site) -> Shape:
+    operand, random = site.arrays()
+    expect(operand.type.is_float, "floating-point values as operand 0", operand)
+    fits = random.type.is_unsigned and random.type.bits == operand.type.bits
+    expect(fits, f"unsigned {operand.type.bits}-bit random numbers as operand 1", random)
+    expect_same_dims(site.operands)
+    return operand.with_type(site.written_array.type)

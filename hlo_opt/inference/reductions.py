@@ -1,0 +1,144 @@
+"""Operations that apply a computation to elements: reductions, maps, sorts and scans."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hlo_opt.inference.calls import check_arguments
+from hlo_opt.inference.expect import (
+    expect,
+    expect_count,
+    expect_dimensions,
+    expect_same_dims,
+    expect_same_kind,
+    expect_shape,
+)
+from hlo_opt.inference.shapes import (
+    PRED,
+    Dim,
+    dims_of,
+    dims_without,
+    one_or_tuple,
+    parts_of,
+    shape_of,
+)
+from hlo_opt.inference.site import Site, infers
+from hlo_opt.inference.windows import window_positions
+from hlo_opt.ir import UNBOUNDED, Op, Shape, Signature, Type, array_shape, tuple_shape
+
+
+def check_reducer(reducer: Signature, initial: Sequence[Shape], inputs: Sequence[Shape]) -> None:
+    """A reducer takes N accumulators and then N elements, and gives N accumulators."""
+    count, results = len(inputs), parts_of(reducer.result)
+    expect_count(reducer.parameters, 2 * count, "parameter", "in the reducer")
+    expect_count(results, count, "result", "from the reducer")
+    for number, result in enumerate(results):
+        expect(result.is_array and not result.dims, "scalars from the reducer", reducer.result)
+        expect_shape(reducer.parameters[number], result, f"the reducer's parameter {number}")
+        expect_shape(initial[number], result, f"initial value {number}", mixed=True)
+        element, what = reducer.parameters[count + number], "the reducer's parameter"
+        for wanted in (array_shape(inputs[number].type), result):
+            expect_shape(element, wanted, f"{what} {count + number}", mixed=True)
+
+
+def _inputs_and_initial_values(site: Site) -> tuple[Sequence[Shape], Sequence[Shape]]:
+    shapes = site.arrays(at_least=2)
+    count, odd = divmod(len(shapes), 2)
+    expect(not odd, "an even number of operands: inputs, then initial values", len(shapes))
+    inputs, initial = shapes[:count], shapes[count:]
+    expect_same_dims(inputs, "inputs")
+    check_reducer(site.callees[0], initial, inputs)
+    return inputs, initial
+
+
+def _like_reducer(site: Site, results: Sequence[Shape]) -> Shape:
+    """A reducer that gives a tuple of one makes a tuple of one."""
+    return tuple_shape(results) if site.callees[0].result.is_tuple else results[0]
+
+
+@infers(Op.REDUCE)
+def reduce(site: Site) -> Shape:
+    first, dimensions = _inputs_and_initial_values(site)[0][0], site.attrs["dimensions"]
+    expect_dimensions(dimensions, first.rank, "dimensions")
+    dims, results = dims_without(first, dimensions), parts_of(site.callees[0].result)
+    return _like_reducer(site, [shape_of(each.type, dims) for each in results])
+
+
+@infers(Op.REDUCE_WINDOW)
+def reduce_window(site: Site) -> Shape:
+    results = [
+        shape_of(value.type, window_positions(dims_of(operand), site.attrs["window"]))
+        for operand, value in zip(*_inputs_and_initial_values(site), strict=True)
+    ]
+    return _like_reducer(site, results)
+
+
+@infers(Op.SELECT_AND_SCATTER)
+def select_and_scatter(site: Site) -> Shape:
+    (operand, source, initial), (select, scatter) = site.arrays(), site.callees
+    check_arguments(select, [array_shape(operand.type)] * 2, "select", mixed=True)
+    expect_shape(select.result, PRED, "the result of select")
+    check_reducer(scatter, [initial], [source])
+    positions = window_positions(dims_of(operand), site.attrs["window"])
+    expect_shape(source, shape_of(operand.type, positions), "the source", mixed=True)
+    return operand
+
+
+@infers(Op.MAP)
+def map_(site: Site) -> Shape:
+    operands, (function,) = site.arrays(), site.callees
+    expect_same_dims(operands)
+    expect_same_kind(operands)
+    check_arguments(function, [array_shape(each.type) for each in operands], "to_apply", mixed=True)
+    result = function.result
+    expect(result.is_array and not result.dims, "a scalar from to_apply", result)
+    return shape_of(result.type, dims_of(operands[0]))
+
+
+@infers(Op.SORT)
+def sort(site: Site) -> Shape:
+    expect_same_dims(site.arrays())
+    return one_or_tuple(site.operands)
+
+
+@infers(Op.TOPK)
+def topk(site: Site) -> Shape:
+    (operand,), k = site.arrays(), site.attrs["k"]
+    expect(operand.dims, "an operand of rank 1 or more", operand)
+    *dims, (size, dynamic) = dims_of(operand)
+    expect(k >= 0 and (k <= size or size == UNBOUNDED), f"k to lie in [0, {size}]", k)
+    dims.append((k, dynamic))
+    return tuple_shape([shape_of(operand.type, dims), shape_of(Type.S32, dims)])
+
+
+@infers(Op.SCAN)
+def scan(site: Site) -> Shape:
+    """The operands are inputs and then carries; the results are outputs and then carries."""
+    (step,), carries = site.callees, site.attrs["num_carries"]
+    results = parts_of(step.result)
+    most = min(len(site.operands), len(results))
+    expect(0 <= carries <= most, f"num_carries to lie in [0, {most}]", carries)
+    split, output_count = len(site.operands) - carries, len(results) - carries
+    inputs, initial = site.operands[:split], site.operands[split:]
+    expect(inputs or output_count, "an input or an output", "only carries")
+    length = _scan_length(site, inputs or parts_of(site.written)[:1])
+    dimension = site.attrs["dimensions"][0]
+    slices = [shape_of(each.type, dims_without(each, [dimension])) for each in inputs]
+    check_arguments(step, [*slices, *initial], "to_apply")
+    for number, (old, new) in enumerate(zip(initial, results[output_count:], strict=True)):
+        expect_shape(new, old, f"carry {number} from to_apply")
+    outputs = []
+    for result in results[:output_count]:
+        expect(result.is_array, "arrays as the outputs of to_apply", result)
+        dims = dims_of(result)
+        dims.insert(site.dimension(result.rank + 1), length)
+        outputs.append(shape_of(result.type, dims))
+    return _like_reducer(site, [*outputs, *results[output_count:]])
+
+
+def _scan_length(site: Site, scanned: Sequence[Shape]) -> Dim:
+    expect(scanned, "an array to scan", "none")
+    lengths = [dims_of(each)[site.dimension(each.rank)] for each in scanned]
+    agree = all(size == lengths[0][0] for size, _ in lengths)
+    expect(agree, "inputs of the same size in the scanned dimension", list(scanned))
+    return lengths[0]

@@ -1,0 +1,102 @@
+"""What a rule of inference is given, and the table of rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from hlo_opt.errors import HloError
+from hlo_opt.inference.expect import expect, expect_count, mismatch
+from hlo_opt.ir import Attrs, Computation, Op, Opcode, Shape, Signature
+from hlo_opt.ir.attributes import DEFAULTS
+from hlo_opt.ir.opcodes import ANY, CALLEE_KEYS
+
+
+class Site:
+    """An instruction with its graph taken away: only shapes, attributes and signatures."""
+
+    __slots__ = ("attrs", "callees", "declared", "opcode", "operands")
+
+    def __init__(
+        self,
+        opcode: Opcode,
+        operands: Sequence[Shape],
+        attrs: Attrs,
+        callees: Sequence[Signature],
+        declared: Shape | None,
+    ) -> None:
+        self.opcode = opcode
+        self.operands = operands
+        self.attrs = attrs
+        self.callees = callees
+        self.declared = declared
+
+    @property
+    def written(self) -> Shape:
+        """The declared shape, for a rule that cannot do without it."""
+        if self.declared is None:
+            raise HloError(f"the shape of {self.opcode} cannot be inferred, and must be written")
+        return self.declared
+
+    @property
+    def written_array(self) -> Shape:
+        expect(self.written.is_array, "an array as the result", self.written)
+        return self.written
+
+    def arrays(self, at_least: int = 1) -> Sequence[Shape]:
+        """The operands, which must all be arrays."""
+        if len(self.operands) < at_least:
+            raise mismatch(f"{at_least} or more operands", len(self.operands))
+        for number, operand in enumerate(self.operands):
+            if not operand.is_array:
+                raise mismatch(f"an array as operand {number}", operand)
+        return self.operands
+
+    def dimension(self, rank: int) -> int:
+        """The one entry of `dimensions`, which must be below `rank`."""
+        dimensions: tuple[int, ...] = self.attrs["dimensions"]
+        if len(dimensions) != 1 or not 0 <= dimensions[0] < rank:
+            raise mismatch(f"dimensions to name one of {rank} dimensions", dimensions)
+        return dimensions[0]
+
+
+Rule = Callable[[Site], Shape]
+
+RULES: dict[Opcode, Rule] = {}
+
+
+def infers(*opcodes: Opcode) -> Callable[[Rule], Rule]:
+    """Make a function the rule of `opcodes`. Arity and required attributes are checked for it."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(opcodes, rule))
+        return rule
+
+    return register
+
+
+def signature_of(computation: Computation) -> Signature:
+    return Signature(tuple([each.shape for each in computation.parameters]), computation.root.shape)
+
+
+def infer_at(site: Site) -> Shape:
+    """The result shape of `site`."""
+    opcode = site.opcode
+    if opcode.arity != ANY:
+        expect_count(site.operands, opcode.arity, "operand")
+    keys, callee_count = _needs(opcode)
+    if callee_count != ANY:
+        expect_count(site.callees, callee_count, "called computation")
+    for key in keys:
+        if key not in site.attrs:
+            raise mismatch(f"the attribute {key}", "none")
+    return RULES[opcode](site)
+
+
+@cache
+def _needs(opcode: Opcode) -> tuple[list[str], int]:
+    """The attributes that have no default to fall back on, and the number of callees."""
+    keys = [key for key in opcode.required if key not in CALLEE_KEYS]
+    varies = opcode is Op.CONDITIONAL or opcode is Op.CUSTOM_CALL
+    callee_count = ANY if varies else len(opcode.required) - len(keys)
+    return [key for key in keys if DEFAULTS.get(key) is None], callee_count
