@@ -1,0 +1,177 @@
+"""What a run may cost, and what it will cost as far as the text tells."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from hlo_opt.analysis.cost import known_trip_count
+from hlo_opt.interpret.errors import OverBudget
+from hlo_opt.ir import Computation, Instruction, Op, post_order
+
+MAX_CALL_DEPTH = 200
+
+_ELEMENTS_PER_STEP = 1 << 10
+_PRODUCTS_PER_STEP = 1 << 14
+_FORWARDING = frozenset(
+    {Op.PARAMETER, Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.OPT_BARRIER, Op.ADD_DEPENDENCY, Op.DOMAIN}
+)
+_CALLING = frozenset({Op.CALL, Op.FUSION, Op.ASYNC_START, Op.WHILE, Op.CONDITIONAL})
+_CONTRACTING = frozenset({Op.DOT, Op.SCALED_DOT, Op.RAGGED_DOT, Op.CONVOLUTION})
+_WITH_SCRATCH = _CONTRACTING | {Op.SCATTER, Op.SORT, Op.TOPK, Op.FFT, Op.SELECT_AND_SCATTER}
+
+
+class Budget(NamedTuple):
+    """The limits of a run, over all of its devices.
+
+    A step is one executed instruction, and one more for every 1,024 elements that it handles or
+    16,384 products that it sums: a microsecond or two.
+    """
+
+    memory: int = 4 << 30
+    """Bytes of values that are alive at once."""
+    steps: int = 20_000_000
+
+
+class Cost(NamedTuple):
+    """One run of a computation, callees included."""
+
+    memory: int
+    """The peak, without the arguments."""
+    steps: int
+    """With the cheapest branches, and with no trips for a loop that does not state its count."""
+    depth: int
+
+
+def steps_of(instruction: Instruction) -> int:
+    """The steps of one instruction, without those of the computations that it runs whole."""
+    opcode = instruction.opcode
+    if opcode in _FORWARDING or opcode in _CALLING:
+        return 1
+    if opcode is Op.DYNAMIC_UPDATE_SLICE:
+        return 1 + instruction.operands[1].shape.size // _ELEMENTS_PER_STEP
+    elements = instruction.shape.size
+    if instruction.callees or opcode in _WITH_SCRATCH:
+        elements += sum(operand.shape.size for operand in instruction.operands)
+        elements = elements * _passes(instruction) + _padded_size(instruction)
+    if opcode in _CONTRACTING:
+        return 1 + elements // _ELEMENTS_PER_STEP + _products(instruction) // _PRODUCTS_PER_STEP
+    return 1 + elements // _ELEMENTS_PER_STEP
+
+
+def _passes(instruction: Instruction) -> int:
+    """About how often an instruction goes over its elements."""
+    passes = max(
+        [len(each.instructions) - len(each.parameters) for each in instruction.callees] + [1]
+    )
+    if instruction.opcode is Op.SORT:
+        return passes * instruction.shape.size.bit_length()
+    if instruction.opcode is Op.REDUCE_WINDOW:
+        return passes * prod(dim.size for dim in instruction.attrs["window"]).bit_length()
+    return passes
+
+
+def _padded_size(instruction: Instruction) -> int:
+    """The elements of the first operand once a window has padded and dilated it."""
+    window = instruction.attrs["window"]
+    if not window or not instruction.operands:
+        return 0
+    shape, labels = instruction.operands[0].shape, instruction.attrs["dim_labels"]
+    sizes = dict(enumerate(map(abs, shape.dims)))
+    for axis, dim in zip(
+        labels.input_spatial if labels else range(shape.rank), window, strict=False
+    ):
+        sizes[axis] = sizes.get(axis, 1) * dim.lhs_dilate + max(dim.low, 0) + max(dim.high, 0)
+    return prod(sizes.values())
+
+
+def _products(instruction: Instruction) -> int:
+    left, right = (operand.shape for operand in instruction.operands[:2])
+    if instruction.opcode is Op.CONVOLUTION:
+        outputs = right.dims[instruction.attrs["dim_labels"].kernel_output] if right.dims else 1
+        return instruction.shape.size * right.size // max(outputs, 1)
+    contracted = prod(left.dims[dim] for dim in instruction.attrs["lhs_contracting_dims"])
+    return instruction.shape.size * abs(contracted)
+
+
+def _scratch(instruction: Instruction) -> int:
+    """Bytes of the wide copies and the indices that an instruction works with."""
+    elements = _padded_size(instruction) if "window" in instruction.attrs else 0
+    if instruction.opcode in _WITH_SCRATCH:
+        elements += instruction.shape.size + sum(each.shape.size for each in instruction.operands)
+    return 8 * elements
+
+
+class Costs:
+    """The costs of computations, each worked out once."""
+
+    def __init__(self) -> None:
+        self._known: dict[Computation, Cost] = {}
+
+    def of(self, computation: Computation) -> Cost:
+        known = self._known
+        if computation not in known:
+            for each in post_order([computation], lambda c: () if c in known else c.callees()):
+                if each not in known:
+                    known[each] = self._measure(each)
+        return known[computation]
+
+    def of_instruction(self, instruction: Instruction) -> Cost:
+        """Its steps and depth, and the memory that it takes beside its operands and result."""
+        if not instruction.callees:
+            return Cost(_scratch(instruction), steps_of(instruction), 0)
+        memories, steps, depths = zip(*map(self.of, instruction.callees), strict=True)
+        inner = min(steps)
+        if instruction.opcode is Op.WHILE:
+            inner = steps[0] + (known_trip_count(instruction) or 0) * sum(steps)
+        memory = max(memories) + _scratch(instruction)
+        return Cost(memory, steps_of(instruction) + inner, max(depths) + 1)
+
+    def _measure(self, computation: Computation) -> Cost:
+        instructions = computation.instructions
+        last_use = {computation.root: len(instructions)}
+        for place in range(len(instructions) - 1, -1, -1):
+            user = instructions[place]
+            end = last_use.setdefault(user, place)
+            until = end if user.opcode in _FORWARDING else place
+            for operand in user.operands:
+                if last_use.get(operand, -1) < until:
+                    last_use[operand] = until
+        freed = [0] * (len(instructions) + 1)
+        live = peak = steps = depth = 0
+        for place, instruction in enumerate(instructions):
+            if instruction.opcode in _FORWARDING:
+                steps += 1
+            else:
+                cost, size = self.of_instruction(instruction), instruction.shape.plain.bytes
+                # What a callee returns is already part of its peak.
+                shared = min(size, cost.memory) if instruction.opcode in _CALLING else 0
+                live += size
+                freed[last_use[instruction]] += size
+                peak = max(peak, live + cost.memory - shared)
+                steps, depth = steps + cost.steps, max(depth, cost.depth)
+            live -= freed[place]
+        return Cost(peak, steps, depth)
+
+
+def require(budget: Budget, cost: Cost, devices: int = 1) -> None:
+    """Refuse a run that is known to exceed the budget."""
+    if cost.depth > MAX_CALL_DEPTH:
+        raise OverBudget(
+            f"calls nest {cost.depth:,} deep; the interpreter's limit is {MAX_CALL_DEPTH}"
+        )
+    where = f" on {devices:,} devices" if devices > 1 else ""
+    if (memory := cost.memory * devices) > budget.memory:
+        raise OverBudget(
+            f"running this{where} needs {_rounded(memory)} bytes of memory;"
+            f" the budget is {budget.memory:,}"
+        )
+    if (steps := cost.steps * devices) > budget.steps:
+        raise OverBudget(
+            f"running this{where} takes at least {_rounded(steps)} steps;"
+            f" the budget is {budget.steps:,}"
+        )
+
+
+def _rounded(count: int) -> str:
+    return f"{count:,}" if count < 10**18 else f"2^{count.bit_length() - 1}"

@@ -1,0 +1,245 @@
+"""Collectives. The devices of a group wait for each other, and the last one does the work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from hlo_opt.interpret.applied import applied
+from hlo_opt.interpret.control import started
+from hlo_opt.interpret.conversion import convert, widen
+from hlo_opt.interpret.devices import (
+    devices_named,
+    id_space,
+    implied_group_size,
+    own_id,
+    pairs_of,
+)
+from hlo_opt.interpret.errors import CannotRun
+from hlo_opt.interpret.machine import Kernel, Machine, Task, kernel
+from hlo_opt.interpret.movement import clamped
+from hlo_opt.interpret.values import Array, Value, arrays_in, build_value, map_arrays
+from hlo_opt.ir import Instruction, Op, Shape, list_groups
+
+Exchange = Callable[[list[Value]], Sequence[Value]]
+"""From what each member of a group brings to what each takes away."""
+
+
+def meet(
+    machine: Machine,
+    instruction: Instruction,
+    group: Sequence[int],
+    mine: Value,
+    exchange: Exchange,
+) -> Task:
+    """Wait for the rest of `group`. A device that is alone takes the others to be like itself."""
+    device = machine.device
+    if machine.is_alone or len(group) == 1:
+        return exchange([mine] * len(group))[group.index(device.number)]
+    place = instruction.opcode, instruction.attrs["channel_id"], instruction.shape.plain, group
+    device.counts[place] += 1
+    key = place, device.counts[place]
+    brought = machine.meetings.setdefault(key, {})
+    brought[device.number] = mine
+    machine.messages += 1
+    if len(brought) == len(group):
+        del machine.meetings[key]
+        results = exchange([brought[member] for member in group])
+        brought.update(zip(group, results, strict=True))
+    while key in machine.meetings:
+        yield instruction
+    return brought.pop(device.number)
+
+
+def _group(instruction: Instruction, machine: Machine) -> tuple[int, ...]:
+    """The devices that the current one meets, itself included; none if it is in no group."""
+    space, grid, device = id_space(instruction), machine.grid, machine.device.number
+    me = own_id(space, grid, device)
+    for ids in list_groups(instruction.attrs["replica_groups"]) or ((),):
+        if not ids or me in ids:
+            group = devices_named(space, ids, grid, device)
+            if (needed := implied_group_size(instruction)) not in (None, len(group)):
+                raise CannotRun(f"the shapes need groups of {needed} devices, not {len(group)}")
+            return group
+    return ()
+
+
+def _in_groups(
+    instruction: Instruction, machine: Machine, exchange: Exchange, shape: Shape
+) -> Callable[..., Task]:
+    """A kernel in which the members bring lists of arrays, and get lists that fill `shape`."""
+
+    def run(*operands: Value) -> Task:
+        group, arrays = _group(instruction, machine), [x for _, x in arrays_in(operands)]
+        if not group:
+            raise CannotRun(f"device {machine.device.number} is in none of the replica groups")
+        results = iter((yield from meet(machine, instruction, group, arrays, exchange)))
+        return build_value(shape, lambda _, leaf: convert(next(results), leaf.type))
+
+    return run
+
+
+def _split(x: Array, count: int, axis: int) -> list[Array]:
+    if x.shape[axis] % count:
+        raise CannotRun(f"a dimension of {x.shape[axis]} does not divide among {count} devices")
+    return np.split(x, count, axis)
+
+
+def _one_or_all(operands: tuple[Value, ...], shape: Shape) -> Value:
+    return operands if shape.is_tuple and not isinstance(operands[0], tuple) else operands[0]
+
+
+@kernel(Op.ALL_REDUCE, Op.ALL_REDUCE_START, Op.REDUCE_SCATTER)
+def _all_reduce(instruction: Instruction, machine: Machine) -> Kernel:
+    combine = applied(instruction.callees[0], machine)
+
+    def exchange(brought: list[Value]) -> Sequence[Value]:
+        totals = [
+            reduce(lambda a, b: combine(a, b)[0], each) for each in zip(*brought, strict=True)
+        ]
+        if instruction.opcode is not Op.REDUCE_SCATTER:
+            return [totals] * len(brought)
+        [axis] = instruction.attrs["dimensions"]
+        return list(zip(*(_split(x, len(brought), axis) for x in totals), strict=True))
+
+    return _in_groups(instruction, machine, exchange, instruction.shape)
+
+
+@kernel(Op.ALL_GATHER, Op.ALL_GATHER_START)
+def _all_gather(instruction: Instruction, machine: Machine) -> Kernel:
+    [axis], shape = instruction.attrs["dimensions"], instruction.shape
+
+    def exchange(brought: list[Value]) -> Sequence[Value]:
+        return [[np.concatenate(each, axis) for each in zip(*brought, strict=True)]] * len(brought)
+
+    if instruction.opcode is Op.ALL_GATHER:
+        return _in_groups(instruction, machine, exchange, shape)
+    gather = _in_groups(instruction, machine, exchange, shape.elements[1])
+
+    def start(*operands: Value) -> Task:
+        result = yield from gather(*operands)
+        return started(shape, _one_or_all(operands, shape.elements[0]), result)
+
+    return start
+
+
+@kernel(Op.ALL_TO_ALL)
+def _all_to_all(instruction: Instruction, machine: Machine) -> Kernel:
+    def exchange(brought: list[Value]) -> Sequence[Value]:
+        if not instruction.attrs["dimensions"]:
+            return list(zip(*brought, strict=True))
+        [axis] = instruction.attrs["dimensions"]
+        pieces = [[_split(x, len(brought), axis) for x in arrays] for arrays in brought]
+        return [
+            [
+                np.concatenate([each[member] for each in parts], axis)
+                for parts in zip(*pieces, strict=True)
+            ]
+            for member in range(len(brought))
+        ]
+
+    return _in_groups(instruction, machine, exchange, instruction.shape)
+
+
+@kernel(Op.RAGGED_ALL_TO_ALL)
+def _ragged_all_to_all(instruction: Instruction, machine: Machine) -> Kernel:
+    """Each sender says which rows go where. Rows outside either array are left out."""
+
+    def exchange(brought: list[Value]) -> Sequence[Value]:
+        outputs = [np.array(arrays[1]) for arrays in brought]
+        for data, _, *tables, _ in brought:
+            shares = [_split(widen(table).reshape(-1), len(brought), 0) for table in tables]
+            for output, *share in zip(outputs, *shares, strict=True):
+                for source, size, target in zip(*(each.tolist() for each in share), strict=True):
+                    count = min(size, len(data) - source, len(output) - target)
+                    if min(source, target, count) >= 0:
+                        output[target : target + count] = data[source : source + count]
+        return [[output] for output in outputs]
+
+    return _in_groups(instruction, machine, exchange, instruction.shape)
+
+
+@kernel(Op.COLLECTIVE_BROADCAST)
+def _collective_broadcast(instruction: Instruction, machine: Machine) -> Kernel:
+    if instruction.attrs["has_dynamic_root"]:
+        raise CannotRun("the interpreter does not know a collective-broadcast with a dynamic root")
+    share = _in_groups(instruction, machine, lambda each: each[:1] * len(each), instruction.shape)
+
+    def run(*operands: Value) -> Value:
+        if _group(instruction, machine):
+            return share(*operands)
+        return map_arrays(np.zeros_like, _one_or_all(operands, instruction.shape))
+
+    return run
+
+
+@kernel(Op.COLLECTIVE_PERMUTE, Op.COLLECTIVE_PERMUTE_START)
+def _collective_permute(instruction: Instruction, machine: Machine) -> Kernel:
+    """A device that is nobody's target gets zeros; in the in-place form it keeps its output."""
+    pairs, space = pairs_of(instruction), id_space(instruction)
+    ids = tuple(sorted({each for pair in pairs for each in pair}))
+    is_start = instruction.opcode is Op.COLLECTIVE_PERMUTE_START
+    shape = instruction.shape.elements[1] if is_start else instruction.shape
+
+    def exchange(brought: list[Value]) -> Sequence[Value]:
+        sent = dict(zip(ids, brought, strict=True))
+        return [[(n, sent[a]) for n, a in _sources(pairs, target)] for target in ids]
+
+    def run(*operands: Value) -> Task:
+        device, arrivals = machine.device.number, []
+        if own_id(space, machine.grid, device) in ids:
+            group = devices_named(space, ids, machine.grid, device)
+            arrivals = yield from meet(machine, instruction, group, operands, exchange)
+        if instruction.attrs["slice_sizes"]:
+            mine, result = operands[0], _permuted_in_place(instruction, operands, arrivals)
+        else:
+            mine = _one_or_all(operands, shape)
+            result = (
+                _one_or_all(arrivals[0][1], shape) if arrivals else map_arrays(np.zeros_like, mine)
+            )
+        return started(instruction.shape, mine, result) if is_start else result
+
+    return run
+
+
+def _sources(pairs: Sequence[tuple[int, ...]], target: int) -> list[tuple[int, int]]:
+    """Who sends to `target`, each with the number of sends that it lists before that one."""
+    return [
+        (sum(earlier[0] == source for earlier in pairs[:place]), source)
+        for place, (source, receiver) in enumerate(pairs)
+        if receiver == target
+    ]
+
+
+def _offsets(value: Value) -> list[Sequence[Array]]:
+    """The index tuples in a nest of tuples, in order."""
+    if isinstance(value, tuple) and value and isinstance(value[0], tuple):
+        return [each for part in value for each in _offsets(part)]
+    return [value if isinstance(value, tuple) else (value,)]
+
+
+def _permuted_in_place(
+    instruction: Instruction, operands: Sequence[Value], arrivals: Sequence[tuple[int, Value]]
+) -> Value:
+    """Copy slices of the inputs into the output. The k-th send or receipt has the k-th offsets."""
+    is_many = isinstance(operands[1], tuple)
+    outputs = [np.array(x) for _, x in arrays_in(operands[1])]
+    sizes = iter(instruction.attrs["slice_sizes"])
+    for number, output in enumerate(outputs):
+        targets = _offsets(operands[3][number] if is_many else operands[3])
+        boxes = [next(sizes, instruction.attrs["slice_sizes"][-1]) for _ in targets]
+        for receipt, (send, theirs) in enumerate(arrivals):
+            data = theirs[0][number] if is_many else theirs[0]
+            sources = _offsets(theirs[2][number] if is_many else theirs[2])
+            box = boxes[receipt % len(boxes)]
+            piece = data[clamped(data.shape, sources[send % len(sources)], box)]
+            output[clamped(output.shape, targets[receipt % len(targets)], box)] = piece
+    return tuple(outputs) if is_many else outputs[0]
+
+
+@kernel(Op.REPLICA_ID, Op.PARTITION_ID)
+def _device_id(instruction: Instruction, machine: Machine) -> Kernel:
+    space = "replica" if instruction.opcode is Op.REPLICA_ID else "partition"
+    return lambda: np.uint32(own_id(space, machine.grid, machine.device.number))

@@ -1,0 +1,108 @@
+"""Constants, tuples, calls, loops, branches and asynchronous wrappers."""
+
+from __future__ import annotations
+
+from functools import partial
+from operator import itemgetter
+
+import numpy as np
+
+from hlo_opt.interpret.conversion import convert
+from hlo_opt.interpret.machine import Kernel, Machine, Task, identity, kernel
+from hlo_opt.interpret.stand_ins import stand_in
+from hlo_opt.interpret.values import Array, Value, arrays_in, dtype_of, from_literal, zeros
+from hlo_opt.ir import Instruction, Literal, Op, Shape, Type
+
+kernel(Op.COPY, Op.OPT_BARRIER, Op.DOMAIN, Op.ADD_DEPENDENCY, Op.ASYNC_UPDATE, Op.PARAMETER)(
+    lambda _instruction, _: identity
+)
+kernel(Op.TUPLE)(lambda _instruction, _: lambda *elements: elements)
+kernel(Op.AFTER_ALL)(lambda _instruction, _: lambda *_tokens: None)
+kernel(Op.GET_TUPLE_ELEMENT)(lambda instruction, _: itemgetter(instruction.attrs["index"]))
+kernel(Op.CALL, Op.FUSION)(lambda each, machine: partial(machine.walk, each.callees[0]))
+
+
+@kernel(Op.CONSTANT)
+def _constant(instruction: Instruction, machine: Machine) -> Kernel:
+    def value_of(literal: Literal) -> Value:
+        if literal.label and machine.allows_stand_ins:
+            return stand_in(machine, "a {...} constant", literal.shape, literal.label)
+        return tuple(map(value_of, literal.elements)) if literal.elements else from_literal(literal)
+
+    value = value_of(instruction.attrs["literal"])
+    return lambda: value
+
+
+@kernel(Op.WHILE)
+def _while(instruction: Instruction, machine: Machine) -> Kernel:
+    condition, body = instruction.callees
+
+    def run(state: Value) -> Task:
+        while (yield from machine.walk(condition, state)):
+            trip = machine.walk(body, state)
+            del state  # so that the body may update it in place
+            state = yield from trip
+        return state
+
+    return run
+
+
+@kernel(Op.CONDITIONAL)
+def _conditional(instruction: Instruction, machine: Machine) -> Kernel:
+    branches, by_predicate = instruction.callees, instruction.operands[0].shape.type is Type.PRED
+
+    def run(selector: Array, *operands: Value) -> Task:
+        chosen = int(not selector) if by_predicate else int(selector)
+        chosen = chosen if 0 <= chosen < len(branches) else -1
+        return machine.walk(branches[chosen], operands[chosen])
+
+    return run
+
+
+@kernel(Op.SCAN)
+def _scan(instruction: Instruction, machine: Machine) -> Kernel:
+    """The callee takes a slice of each input and the carries, and gives outputs and new carries."""
+    [axis], body, shape = instruction.attrs["dimensions"], instruction.callees[0], instruction.shape
+    inputs = len(instruction.operands) - instruction.attrs["num_carries"]
+    leaves = [leaf for _, leaf in shape.leaves]
+    stacked = leaves[: len(leaves) - instruction.attrs["num_carries"]]
+    kinds = [parameter.shape.type for parameter in body.parameters]
+
+    def run(*operands: Array) -> Task:
+        rows = [np.moveaxis(x, axis, 0) for x in operands[:inputs]]
+        carries = list(operands[inputs:])
+        length = len(rows[0]) if rows else stacked[0].dims[axis]
+        outputs = [np.empty(leaf.dims, dtype_of(leaf.type)) for leaf in stacked]
+        targets = [np.moveaxis(x, axis, 0) for x in outputs]
+        for at in range(length)[:: -1 if instruction.attrs["is_reverse"] else 1]:
+            arguments = map(convert, [*(x[at] for x in rows), *carries], kinds)
+            results = [x for _, x in arrays_in((yield from machine.walk(body, *arguments)))]
+            for target, result in zip(targets, results, strict=False):
+                target[at] = result
+            carries = results[len(outputs) :]
+        values = tuple(map(convert, outputs + carries, [leaf.type for leaf in leaves]))
+        return values if shape.is_tuple else values[0]
+
+    return run
+
+
+def started(shape: Shape, operands: Value, result: Value) -> Value:
+    """The value of a start: what it was given, what its done will give, and blank contexts."""
+    return (operands, result, *map(zeros, shape.elements[2:]))
+
+
+@kernel(Op.ASYNC_START)
+def _async_start(instruction: Instruction, machine: Machine) -> Kernel:
+    """The work is done at the start. When it may take effect is for the simulators to explore."""
+
+    def run(*operands: Value) -> Task:
+        result = yield from machine.walk(instruction.callees[0], *operands)
+        return started(instruction.shape, operands, result)
+
+    return run
+
+
+kernel(Op.COPY_START)(lambda instruction, _: lambda x: started(instruction.shape, x, x))
+kernel(Op.COPY_DONE)(lambda _instruction, _: itemgetter(0))
+kernel(Op.ASYNC_DONE, Op.ALL_GATHER_DONE, Op.COLLECTIVE_PERMUTE_DONE)(lambda _i, _: itemgetter(1))
+kernel(Op.ALL_REDUCE_DONE)(lambda _instruction, _: identity)

@@ -1,0 +1,116 @@
+"""Custom calls: the markers and routines that JAX emits, and stand-ins for all others."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from importlib import import_module
+
+import numpy as np
+
+from hlo_opt.interpret.applied import packed
+from hlo_opt.interpret.devices import SHARD_TARGETS, UNSHARD_TARGETS
+from hlo_opt.interpret.dynamic import checked_size, resized
+from hlo_opt.interpret.machine import Kernel, Machine, identity, kernel
+from hlo_opt.interpret.sharding import shard_kernel, unshard_kernel
+from hlo_opt.interpret.sorting import top_k
+from hlo_opt.interpret.stand_ins import stand_in
+from hlo_opt.interpret.values import Array, Value, full_dims, zeros
+from hlo_opt.ir import Instruction, Op, Shape, Type, array_shape, tuple_shape
+
+Handler = Callable[[Instruction, Machine], Kernel | None]
+"""Builds the kernel of a custom call, or gives None if the call is not of the form it knows."""
+
+_MARKERS = """Sharding MoveToHost MoveToDevice PinToDevice PinToDeviceSram annotate_device_placement
+    LayoutConstraint ShardBarrierFrom ShardBarrierTo Pin Unpin xla.sdy.FuncResultSharding
+    xla.sdy.PropagationBarrier xla.sdy.ShardingGroup AssumeGatherIndicesInBound
+    __xla_internal_call_marker_before __xla_internal_call_marker_after""".split()
+
+
+def _held(shape: Shape) -> Shape:
+    """The shape of the value, which is the same for an array and a buffer of it."""
+    return shape.map_leaves(lambda _, x: x.elements[0] if x.type is Type.BUFFER else x).plain
+
+
+def _marker(instruction: Instruction, _: Machine) -> Kernel | None:
+    """It tells the compiler where or how to keep a value, and passes the value on."""
+    given, result = [_held(each.shape) for each in instruction.operands], _held(instruction.shape)
+    if given and given[0] is result:
+        return identity
+    if tuple_shape(given) is result:
+        return lambda *operands: operands
+    return (lambda *_operands: ()) if result is tuple_shape(()) else None
+
+
+def _allocation(instruction: Instruction, _: Machine) -> Kernel:
+    return lambda *_operands: zeros(instruction.shape)
+
+
+def _top_k(instruction: Instruction, _: Machine) -> Kernel | None:
+    match [each.shape for each in instruction.operands], instruction.shape.elements:
+        case [given], (values, indices) if given.dims and values.rank == given.rank:
+            fits = values.dims[:-1] == given.dims[:-1] and values.dims[-1] <= given.dims[-1]
+            if fits and indices.dims == values.dims and not given.type.is_complex:
+                return lambda x: packed(top_k(x, values.dims[-1]), instruction.shape)
+    return None
+
+
+def _with_sizes(shape: Shape) -> Shape:
+    """A padded array and the size of each dimension."""
+    return tuple_shape([array_shape(shape.type, shape.dims), *[array_shape(Type.S32)] * shape.rank])
+
+
+def _pad_to_static(instruction: Instruction, _: Machine) -> Kernel | None:
+    given = [each.shape for each in instruction.operands]
+    if (
+        len(given) != 1
+        or not given[0].is_array
+        or instruction.shape.plain is not _with_sizes(given[0])
+    ):
+        return None
+    return lambda x: (resized(x, full_dims(given[0])), *map(np.int32, x.shape))
+
+
+def _slice_to_dynamic(instruction: Instruction, _: Machine) -> Kernel | None:
+    shape, given = instruction.shape, tuple_shape(each.shape for each in instruction.operands)
+    if not shape.is_array or given.plain is not _with_sizes(shape):
+        return None
+
+    def run(x: Array, *sizes: Array) -> Array:
+        return resized(x, list(map(checked_size, sizes, shape.dims)))
+
+    return run
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(_MARKERS, _marker),
+    **dict.fromkeys(SHARD_TARGETS, shard_kernel),
+    **dict.fromkeys(UNSHARD_TARGETS, unshard_kernel),
+    "AllocateBuffer": _allocation,
+    "CreateBuffer": _allocation,
+    "TopK": _top_k,
+    "PadToStatic": _pad_to_static,
+    "SliceToDynamic": _slice_to_dynamic,
+}
+
+
+def _unknown(instruction: Instruction, machine: Machine) -> Kernel:
+    attrs = instruction.attrs
+    target, literal = attrs["custom_call_target"], attrs["literal"]
+    key = attrs["backend_config"], literal and literal.data, attrs["window"], attrs["dim_labels"]
+
+    def run(*operands: Value) -> Value:
+        if attrs["custom_call_has_side_effect"]:
+            machine.record(instruction, target, *operands)
+        return stand_in(machine, f"the custom call {target!r}", instruction.shape, key, operands)
+
+    return run
+
+
+@kernel(Op.CUSTOM_CALL)
+def _custom_call(instruction: Instruction, machine: Machine) -> Kernel:
+    target = instruction.attrs["custom_call_target"]
+    handler = HANDLERS.get(target)
+    if re.fullmatch(r"lapack_[sdcz]\w+_ffi", target):
+        handler = import_module("hlo_opt.interpret.lapack").lapack_kernel  # scipy loads slowly
+    return (handler and handler(instruction, machine)) or _unknown(instruction, machine)

@@ -1,0 +1,107 @@
+"""The devices that a module runs on, and who meets whom in a collective."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from hlo_opt.ir import Instruction, Module, Op, list_groups
+from hlo_opt.ir.devices import Groups
+
+SHARD_TARGETS = frozenset({"SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape"})
+UNSHARD_TARGETS = frozenset({"SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape"})
+_PAIRS = "_xla_send_recv_source_target_pairs"
+
+
+class Grid(NamedTuple):
+    """Replicas by partitions. Device `replica * partitions + partition` is one of them."""
+
+    replicas: int = 1
+    partitions: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.replicas * self.partitions
+
+
+def id_space(instruction: Instruction) -> str:
+    """What the numbers in an instruction's groups or pairs count.
+
+    `replica`: replicas, each partition apart. `partition`: partitions, each replica apart.
+    `both`: replicas, with all of their partitions. `device`: devices.
+    """
+    if instruction.attrs["use_global_device_ids"]:
+        return "device"
+    if not instruction.attrs["channel_id"]:
+        return "replica"
+    return "both" if "use_global_device_ids" in instruction.opcode.keys else "partition"
+
+
+def pairs_of(instruction: Instruction) -> Groups:
+    """The sources and targets of a permute, a `send` or a `recv`."""
+    written = instruction.attrs["frontend_attributes"].get(_PAIRS, "")
+    pairs = re.findall(r"\{\s*(\d{1,9})\s*,\s*(\d{1,9})\s*\}", written)
+    return instruction.attrs["source_target_pairs"] or tuple((int(a), int(b)) for a, b in pairs)
+
+
+def own_id(space: str, grid: Grid, device: int) -> int:
+    """The number by which groups and pairs name `device`."""
+    replica, partition = divmod(device, grid.partitions)
+    return {"device": device, "partition": partition}.get(space, replica)
+
+
+def devices_named(space: str, ids: tuple[int, ...], grid: Grid, device: int) -> tuple[int, ...]:
+    """The devices that `ids` name, as `device` sees them. No id at all names everybody."""
+    replica, partition = divmod(device, grid.partitions)
+    width = grid.partitions
+    if space == "device":
+        return ids or tuple(range(grid.size))
+    if space == "partition":
+        return tuple(replica * width + each for each in ids or range(width))
+    partitions = range(width) if space == "both" else (partition,)
+    return tuple(each * width + p for each in ids or range(grid.replicas) for p in partitions)
+
+
+def implied_group_size(instruction: Instruction) -> int | None:
+    """How many devices must take part for the shapes to come out, if the shapes tell."""
+    opcode = instruction.opcode
+    if opcode is Op.ALL_TO_ALL and not instruction.attrs["dimensions"]:
+        return len(instruction.operands)
+    if opcode not in (Op.ALL_GATHER, Op.ALL_GATHER_START, Op.REDUCE_SCATTER):
+        return None
+    result = instruction.shape.elements[1] if opcode is Op.ALL_GATHER_START else instruction.shape
+    [dim] = instruction.attrs["dimensions"]
+    sizes = result.leaves[0][1].dims[dim], instruction.operands[0].shape.leaves[0][1].dims[dim]
+    return max(sizes) // min(sizes) if min(sizes) > 0 else None
+
+
+def device_grid(module: Module) -> Grid:
+    """The header's device counts, raised to what the collectives need: tests often omit them."""
+    need = {"replica": module.attrs["replica_count"], "partition": module.attrs["num_partitions"]}
+    devices = 1
+    for each in module.instructions():
+        if each.opcode.is_collective or each.opcode is Op.SEND or each.opcode is Op.RECV:
+            space = id_space(each)
+            groups = pairs_of(each) or list_groups(each.attrs["replica_groups"])
+            count = max((max(group) + 1 for group in groups if group), default=0)
+            if space == "device" or (space == "both" and not count):
+                devices = max(devices, count or implied_group_size(each) or 1)
+            else:
+                space = "replica" if space == "both" else space
+                need[space] = max(need[space], count or implied_group_size(each) or 1)
+    replicas = max(need["replica"], 1)
+    return Grid(replicas, max(need["partition"], -(-devices // replicas)))
+
+
+def changes_view(instruction: Instruction) -> bool:
+    """Whether this is where whole arrays become one device's shards, or the reverse."""
+    target = instruction.attrs.get("custom_call_target")
+    return target in SHARD_TARGETS or target in UNSHARD_TARGETS
+
+
+def devices_interact(module: Module) -> bool:
+    """Whether one device's result may depend on the others."""
+    return any(
+        each.opcode.is_collective or each.opcode is Op.RECV or changes_view(each)
+        for each in module.instructions()
+    )

@@ -1,0 +1,199 @@
+"""Running a module, a computation or one instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from hlo_opt.errors import NOWHERE, HloError
+from hlo_opt.interpret import (  # noqa: F401  They register their kernels.
+    collectives,
+    contraction,
+    control,
+    custom_calls,
+    elementwise,
+    feeds,
+    generators,
+    indexing,
+    numerics,
+    reductions,
+    sorting,
+)
+from hlo_opt.interpret.arguments import checked_arguments
+from hlo_opt.interpret.budget import Budget, Costs, require
+from hlo_opt.interpret.conversion import convert
+from hlo_opt.interpret.devices import Grid, device_grid, devices_interact
+from hlo_opt.interpret.dynamic import dynamic_kernel
+from hlo_opt.interpret.errors import OverBudget
+from hlo_opt.interpret.machine import KERNELS, Device, Effect, Kernel, Machine
+from hlo_opt.interpret.values import Value, map_arrays
+from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.verify import verify
+
+DEFAULT_BUDGET = Budget()
+
+_TYPE_KEEPING = frozenset(
+    {
+        Op.SELECT,
+        Op.CLAMP,
+        Op.CONCATENATE,
+        Op.PAD,
+        Op.DYNAMIC_SLICE,
+        Op.DYNAMIC_UPDATE_SLICE,
+        Op.COPY,
+    }
+    | {Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.REVERSE, Op.SLICE, Op.GATHER, Op.DYNAMIC_RESHAPE}
+    | {Op.SET_DIMENSION_SIZE, Op.COLLECTIVE_PERMUTE}
+)
+"""The opcodes whose kernels take it that their float operands have the type of the result."""
+
+
+class Execution(NamedTuple):
+    """All that a run gave."""
+
+    results: list[Value]
+    """One for each device."""
+    effects: list[list[Effect]]
+    """For each device, in the order in which they happened."""
+    stand_ins: list[str]
+    """What pseudo-random values stood for, such as "the custom call 'foo'"."""
+
+
+def _build(instruction: Instruction, machine: Machine) -> Kernel:
+    shape = instruction.shape
+    is_static, is_mixed = shape.is_static, False
+    for operand in instruction.operands:
+        is_static = is_static and operand.shape.is_static
+        is_mixed = is_mixed or (
+            operand.shape.type is not shape.type and operand.shape.type.is_float
+        )
+    run = (KERNELS[instruction.opcode] if is_static else dynamic_kernel)(instruction, machine)
+    if not (is_mixed and shape.type.is_float and instruction.opcode in _TYPE_KEEPING):
+        return run
+    floats = [operand.shape.type.is_float for operand in instruction.operands]
+    return lambda *xs: run(
+        *[convert(x, shape.type) if f else x for x, f in zip(xs, floats, strict=True)]
+    )
+
+
+class Interpreter:
+    """Runs a valid module, or parts of it. What it prepares for a computation is kept, so make a
+    new one after changing a computation that has run.
+
+    With `stand_ins`, whatever has no defined value (an unknown custom call, an infeed, a `recv`,
+    `rng`, a `{...}` constant) gets a pseudo-random one that depends on `seed`. `grid` is for
+    comparing two modules on the same devices; by default it is `device_grid(module)`.
+
+    Values are never changed in place, and results may be views of operands.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        *,
+        budget: Budget = DEFAULT_BUDGET,
+        stand_ins: bool = False,
+        seed: int = 0,
+        grid: Grid | None = None,
+    ) -> None:
+        self.module = module
+        self.grid = grid or device_grid(module)
+        self._machine = Machine(module, _build, budget, stand_ins, seed)
+        self._machine.reset(self.grid, [Device(0)])
+        self._costs = Costs()
+
+    @property
+    def stand_ins(self) -> list[str]:
+        """What pseudo-random values have stood for so far."""
+        return list(self._machine.stand_ins)
+
+    @property
+    def effects(self) -> list[Effect]:
+        """The side effects of `instruction` and `computation` so far."""
+        return self._machine.device.effects
+
+    def check_budget(self, devices: int | None = None) -> None:
+        """Raise `OverBudget` if the module cannot run. Ask before making up large arguments."""
+        entry = self.module.entry
+        cost = self._costs.of(entry)
+        memory = cost.memory + sum(each.shape.plain.bytes for each in entry.parameters)
+        with self._running(entry.position):
+            require(self._machine.budget, cost._replace(memory=memory), devices or self.grid.size)
+
+    def run(
+        self, arguments: Sequence[Sequence[Value]], infeeds: Sequence[Iterable[Value]] = ()
+    ) -> Execution:
+        """Run the entry, given the arguments of each device, and what each reads from the host.
+
+        Given those of just one, that device runs alone: in a collective the others bring what it
+        brings. `instruction` and `computation` work the same way.
+        """
+        machine, entry = self._machine, self.module.entry
+        if len(arguments) not in (1, self.grid.size):
+            raise HloError(f"the module runs on {self.grid.size} devices, not on {len(arguments)}")
+        self.check_budget(len(arguments))
+        devices = [Device(n, infeeds[n] if n < len(infeeds) else ()) for n in range(len(arguments))]
+        machine.reset(self.grid, devices)
+        with self._running(entry.position):
+            tasks = [
+                machine.walk(entry, *checked_arguments(self.module, each)) for each in arguments
+            ]
+            results = [map_arrays(np.asarray, each) for each in machine.take_turns(tasks)]
+        machine.reset(self.grid, [Device(0)])
+        return Execution(results, [device.effects for device in devices], self.stand_ins)
+
+    def instruction(self, instruction: Instruction, operands: Sequence[Value]) -> Value:
+        """The value of one instruction, callees included. It has the whole budget to itself."""
+        machine = self._machine
+        with self._running(instruction.position):
+            cost = self._costs.of_instruction(instruction)
+            require(
+                machine.budget, cost._replace(memory=cost.memory + instruction.shape.plain.bytes)
+            )
+            machine.steps_left = machine.budget.steps
+            return map_arrays(np.asarray, machine.finish(_build(instruction, machine)(*operands)))
+
+    def computation(self, computation: Computation, arguments: Sequence[Value]) -> Value:
+        """The value of any computation of the module. It has the whole budget to itself."""
+        machine = self._machine
+        with self._running(computation.position):
+            require(machine.budget, self._costs.of(computation))
+            machine.steps_left = machine.budget.steps
+            return map_arrays(np.asarray, machine.finish(machine.walk(computation, *arguments)))
+
+    @contextmanager
+    def _running(self, position: int = NOWHERE) -> Iterator[None]:
+        source = self.module.source
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except HloError as error:
+            raise error.locate(source, position) from None
+        except MemoryError:
+            raise OverBudget("this machine ran out of memory", position, source) from None
+        except RecursionError:
+            raise OverBudget("reducers and the like nest too deep", position, source) from None
+
+
+def evaluate(
+    module: Module,
+    arguments: Sequence[Value] = (),
+    *,
+    budget: Budget = DEFAULT_BUDGET,
+    seed: int = 0,
+    infeed: Sequence[Value] = (),
+) -> Value:
+    """Verify and run `module`, and give an array, nested tuples of arrays, or None for a token.
+
+    If it has several devices, each gets `arguments`, and the result is the first one's. `seed` is
+    for `rng`; `infeed` lists what infeeds and receives from the host read, in order.
+    """
+    verify(module)
+    interpreter = Interpreter(module, budget=budget, seed=seed)
+    devices = interpreter.grid.size if interpreter.grid.size > 1 and devices_interact(module) else 1
+    interpreter.check_budget(devices)
+    result = interpreter.run([arguments] * devices, [infeed] * devices).results[0]
+    return map_arrays(lambda x: np.array(x, order="C"), result)

@@ -1,0 +1,237 @@
+"""The core of the interpreter: a kernel for each instruction, and the walk over a computation.
+
+A kernel is a function from operand values to a value, built once for its instruction. One that
+calls a computation or waits for another device returns a generator instead, which yields while it
+waits and returns the value. That lets the devices of a run take turns without threads.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from operator import itemgetter
+from types import GeneratorType
+from typing import Any, NamedTuple, TypeAlias
+
+from hlo_opt.errors import NOWHERE, HloError
+from hlo_opt.interpret.budget import Budget, steps_of
+from hlo_opt.interpret.devices import Grid
+from hlo_opt.interpret.errors import CannotRun, OverBudget
+from hlo_opt.interpret.values import Value
+from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode
+
+Kernel: TypeAlias = Callable[..., Value]
+Task: TypeAlias = Generator[Instruction, None, Value]
+"""Work in progress. It yields the instruction at which it waits."""
+Builder: TypeAlias = Callable[[Instruction, "Machine"], Kernel]
+
+KERNELS: dict[Opcode, Builder] = {}
+
+
+def kernel(*opcodes: Opcode) -> Callable[[Builder], Builder]:
+    """Register the function that builds the kernels of `opcodes`."""
+
+    def register(builder: Builder) -> Builder:
+        KERNELS.update(dict.fromkeys(opcodes, builder))
+        return builder
+
+    return register
+
+
+def identity(value: Value, *_others: Value) -> Value:
+    return value
+
+
+class Effect(NamedTuple):
+    """One side effect, as the outside world sees it."""
+
+    kind: str
+    """The opcode, and the channel, configuration or target if there is one."""
+    values: tuple[Value, ...]
+    """What was handed over: the data of an outfeed or send, or a custom call's operands."""
+    instruction: Instruction
+
+
+class Device:
+    """What one device keeps from instruction to instruction."""
+
+    def __init__(self, number: int, infeed: Iterable[Value] = ()) -> None:
+        self.number = number
+        self.infeed: Iterator[Value] = iter(infeed)
+        self.effects: list[Effect] = []
+        self.counts: Counter[Hashable] = Counter()
+        """How often it has been to each meeting, and how far its random numbers have come."""
+        self.queues: defaultdict[Hashable, deque[Any]] = defaultdict(deque)
+
+
+class Step(NamedTuple):
+    kernel: Kernel
+    fetch: Callable[[list[Value]], Sequence[Value]]
+    slot: int
+    dead: list[int]
+    """The slots that nothing reads after this step."""
+    position: int
+
+
+class Plan(NamedTuple):
+    """A computation made ready to run. Each instruction has a slot; the parameters come first."""
+
+    slots: list[Value]
+    """With the constants filled in."""
+    steps: list[Step]
+    root: int
+    cost: int
+
+
+class Machine:
+    """The state of a run, and the services that kernels use."""
+
+    def __init__(
+        self, module: Module, build: Builder, budget: Budget, stand_ins: bool, seed: int
+    ) -> None:
+        self.module = module
+        self.build = build
+        self.budget = budget
+        self.allows_stand_ins = stand_ins
+        self.seed = seed
+        self.stand_ins: dict[str, None] = {}
+        """What the stand-ins so far stood for, in order."""
+        self.plans: dict[Computation, Plan] = {}
+        self.is_scalar: dict[Computation, bool] = {}
+        self.reset(Grid(), [Device(0)])
+
+    def reset(self, grid: Grid, devices: list[Device]) -> None:
+        """Start a run. With fewer `devices` than the grid has, the one device is alone."""
+        self.grid = grid
+        self.devices = devices
+        self.device = devices[0]
+        self.is_alone = len(devices) < grid.size
+        self.meetings: dict[Hashable, dict[int, Value]] = {}
+        self.messages = 0
+        """Counts whatever may let a waiting device go on."""
+        self.steps_left = self.budget.steps
+
+    def spend(self, steps: int) -> None:
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            raise OverBudget(
+                f"the run did not end within its budget of {self.budget.steps:,} steps"
+            )
+
+    def record(self, instruction: Instruction, detail: object, *values: Value) -> None:
+        """Add to the current device's trace of side effects."""
+        kind = f"{instruction.opcode.name} {detail}" if detail else instruction.opcode.name
+        self.device.effects.append(Effect(kind, values, instruction))
+
+    def walk(self, computation: Computation, *arguments: Value) -> Task:
+        """Run a computation. It lets go of each value after its last use, arguments included."""
+        slots, steps, root, cost = self.plans.get(computation) or self._plan(computation)
+        self.spend(cost)
+        values = [*arguments, *slots]
+        del arguments
+        position = NOWHERE
+        try:
+            for run, fetch, slot, dead, position in steps:  # noqa: B007
+                value = run(*fetch(values))
+                for each in dead:
+                    values[each] = None
+                if type(value) is GeneratorType:
+                    value = yield from value
+                values[slot] = value
+        except HloError as error:
+            raise error.locate(self.module.source, position) from None
+        return values[root]
+
+    def finish(self, value: Value) -> Value:
+        """What a kernel gave, run to its end if it is a task. No other device gets a turn."""
+        if type(value) is not GeneratorType:
+            return value
+        try:
+            waiting = next(value)
+        except StopIteration as end:
+            return end.value
+        raise self.deadlock(waiting)
+
+    def take_turns(self, tasks: list[Task]) -> list[Value]:
+        """Run one task on each device, each as far as it can go, until all have ended."""
+        results: dict[int, Value] = {}
+        while len(results) < len(tasks):
+            before = self.messages, len(results)
+            for number, task in enumerate(tasks):
+                if number not in results:
+                    self.device = self.devices[number]
+                    try:
+                        waiting = next(task)
+                    except StopIteration as end:
+                        results[number] = end.value
+            if before == (self.messages, len(results)):
+                raise self.deadlock(waiting)
+        return [results[number] for number in range(len(tasks))]
+
+    def deadlock(self, waiting: Instruction) -> CannotRun:
+        message = f"deadlock: %{waiting.name} waits for a device that never gets there"
+        return CannotRun(message, waiting.position, self.module.source)
+
+    def _plan(self, computation: Computation) -> Plan:
+        slot_of = {each: slot for slot, each in enumerate(computation.parameters)}
+        values: list[Value] = [None] * len(slot_of)
+        steps: list[Step] = []
+        last_reader: dict[int, Step] = {}
+        cost = len(slot_of)
+        for instruction in _with_early_elements(computation):
+            cost += steps_of(instruction)
+            try:
+                run = self.build(instruction, self)
+            except HloError as error:
+                raise error.locate(self.module.source, instruction.position) from None
+            slot_of[instruction] = slot = len(values)
+            operands = [slot_of[operand] for operand in instruction.operands]
+            if _is_constant(instruction):
+                values.append(self.finish(run(*(values[each] for each in operands))))
+                continue
+            values.append(None)
+            step = Step(run, _fetcher(operands), slot, [], instruction.position)
+            if steps:  # The next step frees a value that nothing ever reads.
+                last_reader[steps[-1].slot] = step
+            for each in operands:
+                last_reader[each] = step
+            steps.append(step)
+        root = slot_of[computation.root]
+        last_reader.pop(root, None)
+        for slot, step in last_reader.items():
+            step.dead.append(slot)
+        plan = Plan(values[len(computation.parameters) :], steps, root, cost)
+        self.plans[computation] = plan
+        return plan
+
+
+def _is_constant(instruction: Instruction) -> bool:
+    """Whether this is a constant, or a broadcast of one, which takes no memory of its own."""
+    if instruction.opcode is Op.BROADCAST:
+        instruction = instruction.operands[0]
+    return instruction.opcode is Op.CONSTANT
+
+
+def _fetcher(slots: list[int]) -> Callable[[list[Value]], Sequence[Value]]:
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def _with_early_elements(computation: Computation) -> list[Instruction]:
+    """All but the parameters, with tuples taken apart at once so that they keep nothing alive."""
+    readers: dict[Instruction, list[Instruction]] = {}
+    others = computation.parameters.copy()
+    for each in computation.instructions:
+        if each.opcode is Op.GET_TUPLE_ELEMENT:
+            readers.setdefault(each.operands[0], []).append(each)
+        elif each.opcode is not Op.PARAMETER:
+            others.append(each)
+    order, stack = [], others[::-1]
+    while stack:
+        each = stack.pop()
+        if each.opcode is not Op.PARAMETER:
+            order.append(each)
+        if each in readers:
+            stack += readers[each][::-1]
+    return order

@@ -1,0 +1,153 @@
+"""Reductions, over whole dimensions and over windows.
+
+HLO leaves the order of a reduction open. Here it depends on the number of elements alone: a few
+are folded from left to right, many as a tree of neighbours. No reducer has a path of its own, so
+rewriting a reducer into an equal one never changes a bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from hlo_opt.interpret.applied import Applied, applied, packed
+from hlo_opt.interpret.conversion import convert
+from hlo_opt.interpret.indexing import combine_at
+from hlo_opt.interpret.machine import Kernel, Machine, kernel
+from hlo_opt.interpret.movement import pad
+from hlo_opt.interpret.values import Array
+from hlo_opt.ir import Instruction, Op, PadDim, WindowDim
+
+_FEW = 32
+"""Up to this many elements are folded in sequence."""
+
+
+def _tree(combine: Applied, arrays: Sequence[Array]) -> Sequence[Array]:
+    """Combine along the first dimension, which is not empty, neighbour with neighbour."""
+    tails = []
+    while (count := len(arrays[0])) > 1:
+        if count % 2:
+            tails.append([x[-1] for x in arrays])
+        arrays = combine(*[x[: count - 1 : 2] for x in arrays], *[x[1::2] for x in arrays])
+    result: Sequence[Array] = [x[0] for x in arrays]
+    for tail in reversed(tails):
+        result = combine(*result, *tail)
+    return result
+
+
+def _fold(
+    combine: Applied, arrays: Sequence[Array], rank: int, initial: Sequence[Array]
+) -> Sequence[Array]:
+    """Reduce the first `rank` dimensions."""
+    reduced, kept = arrays[0].shape[:rank], arrays[0].shape[rank:]
+    count = prod(reduced)
+    if count == 0:
+        return [np.broadcast_to(x, kept) for x in initial]
+    if count > _FEW:
+        rows = [np.ascontiguousarray(x).reshape(count, *kept) for x in arrays]
+        return combine(*initial, *_tree(combine, rows))
+    for index in np.ndindex(reduced):
+        initial = combine(*initial, *[x[index] for x in arrays])
+    return initial
+
+
+@kernel(Op.REDUCE)
+def _reduce(instruction: Instruction, machine: Machine) -> Kernel:
+    combine, count = applied(instruction.callees[0], machine), len(instruction.operands) // 2
+    reduced = sorted(instruction.attrs["dimensions"])
+    order = reduced + [d for d in range(instruction.operands[0].shape.rank) if d not in reduced]
+
+    def run(*operands: Array) -> Array | tuple[Array, ...]:
+        arrays = [x.transpose(order) for x in operands[:count]]
+        return packed(_fold(combine, arrays, len(reduced), operands[count:]), instruction.shape)
+
+    return run
+
+
+def padded(x: Array, filler: Array | int, window: Sequence[WindowDim]) -> Array:
+    return pad(x, filler, [PadDim(dim.low, dim.high, dim.lhs_dilate - 1) for dim in window])
+
+
+def _positions(size: int, dim: WindowDim) -> int:
+    """How many windows fit into a padded dimension."""
+    extent = (dim.size - 1) * dim.rhs_dilate + 1 if dim.size else 0
+    return max((size - extent) // dim.stride + 1, 0)
+
+
+def windows(x: Array, window: Sequence[WindowDim]) -> Array:
+    """A view of a padded array: first the place within a window, then which window."""
+    x = np.asarray(x)
+    dims = [dim.size for dim in window] + list(map(_positions, x.shape, window))
+    strides = [step * dim.rhs_dilate for step, dim in zip(x.strides, window, strict=True)]
+    strides += [step * dim.stride for step, dim in zip(x.strides, window, strict=True)]
+    # As raw bytes, since the array interface cannot describe every type of ml_dtypes.
+    return as_strided(x.view(f"V{x.itemsize}"), dims, strides, writeable=False).view(x.dtype)
+
+
+def _slide(combine: Applied, arrays: Sequence[Array], dim: WindowDim) -> Sequence[Array]:
+    """Reduce each window along the first dimension, without an initial value.
+
+    Windows that overlap a lot, as in a cumulative sum, are put together from runs of 1, 2, 4, ...
+    elements, which they share.
+    """
+    count = _positions(len(arrays[0]), dim)
+    if count * dim.size <= 8 * len(arrays[0]):
+        whole = [dim] + [WindowDim(1)] * (arrays[0].ndim - 1)
+        dims = (dim.size, count, *arrays[0].shape[1:])
+        return _tree(combine, [windows(x, whole).reshape(dims) for x in arrays])
+    result: Sequence[Array] = ()
+    done = 0
+    for bit in range(dim.size.bit_length()):
+        if bit:
+            gap = dim.rhs_dilate << bit - 1
+            arrays = combine(*[x[:-gap] for x in arrays], *[x[gap:] for x in arrays])
+        if dim.size >> bit & 1:
+            runs = [x[done * dim.rhs_dilate :: dim.stride][:count] for x in arrays]
+            result = combine(*result, *runs) if done else runs
+            done += 1 << bit
+    return result
+
+
+@kernel(Op.REDUCE_WINDOW)
+def _reduce_window(instruction: Instruction, machine: Machine) -> Kernel:
+    combine, count = applied(instruction.callees[0], machine), len(instruction.operands) // 2
+    window = instruction.attrs["window"]
+
+    def run(*operands: Array) -> Array | tuple[Array, ...]:
+        initial = operands[count:]
+        arrays: Sequence[Array] = [
+            padded(x, filler, window) for x, filler in zip(operands, initial, strict=False)
+        ]
+        if prod(dim.size for dim in window) <= _FEW:
+            views = [windows(x, window) for x in arrays]
+            return packed(_fold(combine, views, len(window), initial), instruction.shape)
+        for axis in reversed(range(len(window))):
+            slid = _slide(combine, [x.swapaxes(0, axis) for x in arrays], window[axis])
+            arrays = [x.swapaxes(0, axis) for x in slid]
+        return packed(combine(*initial, *arrays), instruction.shape)
+
+    return run
+
+
+@kernel(Op.SELECT_AND_SCATTER)
+def _select_and_scatter(instruction: Instruction, machine: Machine) -> Kernel:
+    keeps, window = applied(instruction.callees[0], machine), instruction.attrs["window"]
+    scatter, kind = combine_at(instruction.callees[1], machine), instruction.shape.type
+
+    def run(x: Array, source: Array, initial: Array) -> Array:
+        values = windows(padded(x, 0, window), window)
+        places = windows(padded(np.arange(x.size).reshape(x.shape), -1, window), window)
+        best, chosen = np.zeros(source.shape, x.dtype), np.full(source.shape, -1)
+        for tap in np.ndindex(values.shape[: x.ndim]):
+            machine.spend(4 + source.size // 256)
+            moves = (places[tap] >= 0) & ((chosen < 0) | ~keeps(best, values[tap])[0])
+            best, chosen = np.where(moves, values[tap], best), np.where(moves, places[tap], chosen)
+        found = np.asarray(chosen >= 0)  # A window may hold nothing but padding.
+        target = np.full(x.size, convert(initial, kind))
+        scatter([target], chosen[found], [convert(np.asarray(source)[found], kind)])
+        return target.reshape(x.shape)
+
+    return run

@@ -1,0 +1,161 @@
+"""The edges of a `shard_map` in a module that has not been partitioned yet.
+
+Outside such a region every partition holds whole arrays. On the way in it keeps its own shard, and
+on the way out the partitions put theirs together.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from hlo_opt.interpret.collectives import meet
+from hlo_opt.interpret.devices import devices_named
+from hlo_opt.interpret.machine import Kernel, Machine, Task
+from hlo_opt.interpret.values import Array, Value, arrays_in, dtype_of
+from hlo_opt.ir import Instruction, Shape, Sharding
+from hlo_opt.ir.devices import list_devices
+
+Tiles = list[tuple[int, ...]]
+"""For each partition, which shard it holds in each dimension."""
+
+_MESH = r"mesh<\[([^\]]*)\](?:, device_ids=\[([\d, ]*)\])?"
+_VALUE_SHARDING = re.compile(rf"<(?:@([\w.]+)|{_MESH}>), \[([^\]]*)\]")
+_AXIS = re.compile(r'"([^"]*)"(?::\((\d+)\)(\d+))?')
+
+
+def _shardy_tiles(instruction: Instruction, machine: Machine, key: str) -> list[Tiles] | None:
+    """Read `#sdy.sharding_per_value<[<@mesh, [{"a"}, {}]>, ...]>`. Only manual axes cut."""
+    attributes = instruction.attrs["frontend_attributes"]
+    manual = {axis[0] for axis in _AXIS.findall(attributes.get("xla.sdy.manual_axes", ""))}
+    meshes = machine.module.attrs["frontend_attributes"].get("xla.sdy.meshes", "")
+    named = {name: mesh for name, *mesh in re.findall(rf"([\w.]+) = #sdy\.{_MESH}", meshes)}
+    result = []
+    for name, *inline, dims in _VALUE_SHARDING.findall(attributes.get(key, "")):
+        axes, ids = named.get(name, inline)
+        sizes = {axis: int(size) for axis, size in re.findall(r'"([^"]*)"=(\d+)', axes)}
+        cuts = [
+            [a for a in _AXIS.findall(dim) if a[0] in manual] for dim in re.findall("{(.*?)}", dims)
+        ]
+        if prod(sizes.values()) != machine.grid.partitions or not manual <= sizes.keys():
+            return None
+        places = [dict(zip(sizes, each, strict=True)) for each in np.ndindex(*sizes.values())]
+        tiles = [tuple(_shard_number(each, place, sizes) for each in cuts) for place in places]
+        order = list(map(int, re.findall(r"\d+", ids))) or range(len(tiles))
+        result.append([tile for _, tile in sorted(zip(order, tiles, strict=False))])
+    return result
+
+
+def _shard_number(
+    axes: Sequence[Sequence[str]], place: dict[str, int], sizes: dict[str, int]
+) -> int:
+    number = 0
+    for name, before, part in axes:
+        size = max(int(part or sizes[name]), 1)
+        number = number * size + place[name] * int(before or 1) * size // sizes[name] % size
+    return number
+
+
+def _tiled(sharding: Sharding | None, whole: Shape, shard: Shape, partitions: int) -> Tiles | None:
+    """The tiles of a `sharding=`. It may cut finer than the region does, along automatic axes."""
+    if whole.dims == shard.dims:
+        return [(0,) * whole.rank] * partitions
+    if not sharding or sharding.kind != "tiled" or prod(sharding.tiles) != partitions:
+        return None
+    places = sorted(zip(list_devices(sharding.devices), np.ndindex(sharding.tiles), strict=True))
+    counts = [size // max(part, 1) for size, part in zip(whole.dims, shard.dims, strict=False)]
+    return [
+        tuple(
+            at * count // tiles
+            for at, count, tiles in zip(place, counts, sharding.tiles, strict=False)
+        )
+        for _, place in places
+    ]
+
+
+def _boxes(
+    instruction: Instruction, machine: Machine, entering: bool
+) -> list[list[tuple[slice, ...]]] | None:
+    """For each array and partition, where the shard lies in the whole; None if that is unclear."""
+    given = [leaf for each in instruction.operands for _, leaf in each.shape.leaves]
+    results = [leaf for _, leaf in instruction.shape.leaves]
+    wholes, shards = (given, results) if entering else (results, given)
+    if [(x.type, x.rank) for x in wholes] != [(x.type, x.rank) for x in shards]:
+        return None
+    tilings: Sequence[Tiles | None] | None
+    if instruction.attrs["custom_call_target"].startswith("xla.sdy."):
+        key = "xla.sdy.in_shardings" if entering else "xla.sdy.out_shardings"
+        tilings = _shardy_tiles(instruction, machine, key)
+    else:
+        marked = instruction.operands[0] if entering and instruction.operands else instruction
+        sharding, partitions = marked.attrs["sharding"], machine.grid.partitions
+        tilings = [_tiled(sharding, *pair, partitions) for pair in zip(wholes, shards, strict=True)]
+    if tilings is None or len(tilings) != len(wholes):
+        return None
+    boxes = []
+    for tiles, whole, shard in zip(tilings, wholes, shards, strict=True):
+        if not tiles or len(tiles[0]) != whole.rank or len(tiles) != machine.grid.partitions:
+            return None
+        if (
+            tuple((max(each) + 1) * n for *each, n in zip(*tiles, shard.dims, strict=True))
+            != whole.dims
+        ):
+            return None
+        boxes.append(
+            [
+                tuple(slice(at * n, at * n + n) for at, n in zip(tile, shard.dims, strict=True))
+                for tile in tiles
+            ]
+        )
+    return boxes
+
+
+def _leaves(operands: Sequence[Value]) -> list[Value]:
+    """The arrays and tokens among the operands."""
+    return [
+        x
+        for each in operands
+        for x in ([None] if each is None else [a for _, a in arrays_in(each)])
+    ]
+
+
+def shard_kernel(instruction: Instruction, machine: Machine) -> Kernel | None:
+    if (boxes := _boxes(instruction, machine, entering=True)) is None:
+        return None
+
+    def run(*operands: Value) -> Value:
+        partition = machine.device.number % machine.grid.partitions
+        pairs = zip(_leaves(operands), boxes, strict=True)
+        shards = tuple(None if x is None else x[box[partition]] for x, box in pairs)
+        return shards if instruction.shape.is_tuple else shards[0]
+
+    return run
+
+
+def unshard_kernel(instruction: Instruction, machine: Machine) -> Kernel | None:
+    if (boxes := _boxes(instruction, machine, entering=False)) is None:
+        return None
+
+    def assembled(shape: Shape, places: list[tuple[slice, ...]], shards: Sequence[Array]) -> Value:
+        if not shape.is_array:
+            return None
+        whole = np.empty(shape.dims, dtype_of(shape.type))
+        for box, shard in reversed(
+            list(zip(places, shards, strict=True))
+        ):  # The first copy counts.
+            whole[box] = shard
+        return whole
+
+    def exchange(brought: list[Value]) -> Sequence[Value]:
+        shapes = [leaf for _, leaf in instruction.shape.leaves]
+        wholes = tuple(map(assembled, shapes, boxes, zip(*brought, strict=True)))
+        return [wholes if instruction.shape.is_tuple else wholes[0]] * len(brought)
+
+    def run(*operands: Value) -> Task:
+        group = devices_named("partition", (), machine.grid, machine.device.number)
+        return meet(machine, instruction, group, _leaves(operands), exchange)
+
+    return run

@@ -1,0 +1,42 @@
+"""Fixed pseudo-random values for what the text does not define, so that modules can be compared.
+
+A stand-in depends on what a correct pass must keep, and on nothing else: not on names, layouts or
+the order of instructions.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from hlo_opt.interpret.arguments import random_value
+from hlo_opt.interpret.conversion import widen
+from hlo_opt.interpret.errors import CannotRun
+from hlo_opt.interpret.machine import Machine
+from hlo_opt.interpret.values import Value, arrays_in
+from hlo_opt.ir import Shape
+
+
+def fingerprint(key: object, operands: Sequence[Value] = ()) -> int:
+    """A number for `repr(key)` and the operands' bits. All NaNs count as one."""
+    digest = hashlib.blake2b(repr(key).encode(), digest_size=16)
+    for _, array in arrays_in(tuple(operands)):
+        digest.update(f"{array.dtype.name}{array.shape}".encode())
+        numbers = np.ascontiguousarray(widen(array))
+        if numbers.dtype.kind in "fc":
+            parts = numbers.view(numbers.real.dtype)
+            numbers = np.where(np.isnan(parts), parts.dtype.type(np.nan), parts)
+        digest.update(numbers.tobytes())
+    return int.from_bytes(digest.digest(), "little")
+
+
+def stand_in(
+    machine: Machine, what: str, shape: Shape, key: object, operands: Sequence[Value] = ()
+) -> Value:
+    """The value that stands for `what`, or an error if the run allows none."""
+    if not machine.allows_stand_ins:
+        raise CannotRun(f"no value is defined for {what}")
+    machine.stand_ins[what] = None
+    return random_value(shape, machine.seed, fingerprint((what, shape.plain_text, key), operands))

@@ -1,0 +1,112 @@
+"""Values: an array, a tuple of values, or None for a token. Layouts play no part in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from hlo_opt.interpret.errors import CannotRun
+from hlo_opt.ir import UNBOUNDED, ElementType, Index, Literal, Shape, Type, array_shape
+
+Array: TypeAlias = NDArray[Any]
+"""Often a view of another. Between instructions a numpy scalar may stand for rank 0."""
+
+Value: TypeAlias = Any
+
+
+@cache
+def dtype_of(kind: ElementType) -> np.dtype[Any]:
+    """The numpy or ml_dtypes type that stores `kind`."""
+    if kind is Type.PRED:
+        return np.dtype(bool)
+    if kind is Type.BF16:
+        return np.empty(0, ml_dtypes.bfloat16).dtype
+    if kind.is_float and kind.bits <= 8:
+        return np.dtype(f"float{kind.bits}_{kind.name[2:]}")
+    family = {"s": "int", "u": "uint", "f": "float", "c": "complex"}[kind.name[0]]
+    return np.dtype(f"{family}{kind.bits}")
+
+
+@cache
+def working_dtype(kind: ElementType) -> np.dtype[Any]:
+    """The narrowest type that holds every value of `kind` and that numpy computes in quickly."""
+    if kind.is_float and kind.bits < 32:
+        return np.dtype(np.float32)
+    if kind.is_integer and kind.bits < 8:
+        return np.dtype(np.int8 if kind.is_signed else np.uint8)
+    return dtype_of(kind)
+
+
+def bits_of(array: Array, family: str = "u") -> Array:
+    """The same storage as unsigned integers, or as signed ones if `family` is "i"."""
+    return np.asarray(array).view(f"{family}{array.dtype.itemsize}")
+
+
+def build_value(shape: Shape, leaf: Callable[[Index, Shape], Array], index: Index = ()) -> Value:
+    """A value of `shape` whose arrays are `leaf(index, array shape)`."""
+    if shape.is_tuple:
+        parts = enumerate(shape.elements)
+        return tuple(build_value(part, leaf, (*index, number)) for number, part in parts)
+    if shape.type is Type.BUFFER:
+        return leaf(index, shape.elements[0])
+    return leaf(index, shape) if shape.is_array else None
+
+
+def value_at(value: Value, index: Index) -> Value:
+    """The part of a nested tuple at `index`."""
+    for number in index:
+        value = value[number]
+    return value
+
+
+def arrays_in(value: Value, index: Index = ()) -> Iterator[tuple[Index, Array]]:
+    """Every array of a value, in order, each with its index. Tokens are left out."""
+    if isinstance(value, tuple):
+        for number, part in enumerate(value):
+            yield from arrays_in(part, (*index, number))
+    elif value is not None:
+        yield index, np.asarray(value)
+
+
+def map_arrays(change: Callable[[Array], Array], value: Value) -> Value:
+    """`value` with `change` applied to each of its arrays."""
+    if isinstance(value, tuple):
+        return tuple(map_arrays(change, part) for part in value)
+    return None if value is None else change(value)
+
+
+def full_dims(shape: Shape) -> tuple[int, ...]:
+    """The sizes of an array with every dynamic dimension at its bound."""
+    if UNBOUNDED in shape.dims:
+        raise CannotRun(f"nothing gives the size of the unbounded dimension in {shape.plain_text}")
+    return shape.dims
+
+
+def zeros(shape: Shape) -> Value:
+    """The value of `shape` that has no bit set."""
+    return build_value(shape, lambda _, leaf: np.zeros(full_dims(leaf), dtype_of(leaf.type)))
+
+
+def from_literal(literal: Literal) -> Value:
+    """The value of a known literal. Its arrays are read-only."""
+    if literal.label:
+        raise CannotRun("the values of this constant are not in the text, which has {...}")
+    if literal.data is None:
+        return tuple(map(from_literal, literal.elements))
+    return np.frombuffer(literal.data, dtype_of(literal.shape.type)).reshape(literal.shape.dims)
+
+
+def to_literal(value: Value, shape: Shape) -> Literal:
+    """The literal for a value of `shape`, which holds only arrays and tuples."""
+    if shape.is_tuple:
+        parts = zip(value, shape.elements, strict=True)
+        return Literal.of_tuple([to_literal(part, element) for part, element in parts])
+    array = np.asarray(value, dtype_of(shape.type))
+    if shape.type.bits < 8:  # The spare bits must be clear, as literals are compared by bytes.
+        array = bits_of(array) & (1 << shape.type.bits) - 1
+    return Literal(array_shape(shape.type, array.shape), array.tobytes())
