@@ -7,6 +7,7 @@ operation keeps its first operand's, a transpose permutes it, and most others ta
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from hlo_opt.inference import (  # noqa: F401  (importing a topic registers its rules)
     calls,
@@ -18,10 +19,14 @@ from hlo_opt.inference import (  # noqa: F401  (importing a topic registers its 
     reductions,
     sources,
 )
+from hlo_opt.inference.expect import expect
 from hlo_opt.inference.site import RULES, Site, infer_at, signature_of
 from hlo_opt.ir import Attrs, Computation, Opcode, Shape
+from hlo_opt.ir.shape import MAX_NESTING
 
 __all__ = ["RULES", "Site", "infer_at", "infer_shape", "signature_of"]
+
+_MAX_PARTS = 1 << 20
 
 
 def infer_shape(
@@ -37,4 +42,21 @@ def infer_shape(
     reshape, the type of a convert or dot), and the result need not equal it.
     """
     signatures = [signature_of(callee) for callee in callees]
-    return infer_at(Site(opcode, operand_shapes, attrs, signatures, declared))
+    shape = infer_at(Site(opcode, operand_shapes, attrs, signatures, declared))
+    if declared is None and shape.is_tuple:
+        _extent(shape)
+    return shape
+
+
+@cache
+def _extent(shape: Shape) -> tuple[int, int]:
+    """The depth and the number of parts of a shape, which must be within the limits.
+
+    Text bounds a written shape, but each `tuple(t, t)` of a chain doubles an inferred one.
+    """
+    extents = list(map(_extent, shape.elements))
+    depth = max((depth for depth, _ in extents), default=0) + shape.is_tuple
+    parts = sum(parts for _, parts in extents) + 1
+    expect(depth <= MAX_NESTING, f"tuples that nest at most {MAX_NESTING} deep", depth)
+    expect(parts <= _MAX_PARTS, f"an inferred shape of at most {_MAX_PARTS} parts", parts)
+    return depth, parts

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo_opt.inference.calls import in_flight
-from hlo_opt.inference.expect import expect, expect_count, expect_shape, mismatch, show
+from hlo_opt.inference.expect import expect, expect_count, mismatch, show
 from hlo_opt.inference.shapes import U32, dims_of, one_or_tuple, parts_of, shape_of
 from hlo_opt.inference.site import Site, infers
 from hlo_opt.ir import TOKEN, UNBOUNDED, Op, Shape, tuple_shape
@@ -57,9 +57,16 @@ def reduce_scatter(site: Site) -> Shape:
     return one_or_tuple([_resized(site, each, 1, count) for each in site.operands])
 
 
-@infers(Op.ALL_REDUCE, Op.ALL_REDUCE_START, Op.COLLECTIVE_BROADCAST)
-def same_as_operands(site: Site) -> Shape:
+@infers(Op.ALL_REDUCE, Op.ALL_REDUCE_START)
+def all_reduce(site: Site) -> Shape:
+    return one_or_tuple(site.arrays())
+
+
+@infers(Op.COLLECTIVE_BROADCAST)
+def collective_broadcast(site: Site) -> Shape:
     operands = site.arrays()
+    if not (site.declared and site.declared.is_tuple):
+        return operands[0]
     # A dynamic root is a last operand that names the sender, and has no result.
     return one_or_tuple(operands[:-1] if site.attrs["has_dynamic_root"] else operands)
 
@@ -89,14 +96,14 @@ def ragged_all_to_all(site: Site) -> Shape:
     _, output, *tables = site.arrays()
     expect(tables[0].rank in (1, 2), "offsets and sizes of rank 1 or 2", tables[0])
     for table in tables:
-        expect_shape(table, tables[0], "each of the offsets and sizes")
+        expect(table.plain is tables[0].plain, "offsets and sizes of one shape", [tables[0], table])
     return output
 
 
 def _permuted(site: Site) -> tuple[Shape, Shape]:
     """What a collective-permute sends and receives."""
     if not site.attrs["slice_sizes"]:
-        return (one_or_tuple(site.arrays()),) * 2
+        return (one_or_tuple(site.operands if len(site.operands) > 1 else site.arrays()),) * 2
     expect_count(site.operands, 4, "operand", "with slice_sizes")
     source, target, *offsets = site.operands
     matched = source.is_tuple == target.is_tuple and len(source.elements) == len(target.elements)

@@ -108,11 +108,14 @@ def select(site: Site) -> Shape:
     choice, on_true, on_false = site.arrays()
     expect(choice.type is Type.PRED, "pred as operand 0", choice)
     expect_shape(on_false, on_true, "operand 2, like operand 1,", mixed=True)
-    dims = list(map(merge_dims, dims_of(on_true), dims_of(on_false)))
-    if choice.dims:
-        expect_same_dims([choice, on_true, on_false])
-        dims = list(map(merge_dims, dims, dims_of(choice)))
-    return shape_of(widest_type([on_true, on_false]), dims, choice if choice.dims else on_true)
+    model = choice if choice.dims else on_true
+    expect_same_dims([model, on_true, on_false])
+    dims = [
+        merge_dims(a, b) if UNBOUNDED in (a[0], b[0]) else (size, dynamic or a[1] or b[1])
+        for (size, dynamic), a, b in zip(*map(dims_of, (model, on_true, on_false)), strict=True)
+    ]
+    shape = shape_of(widest_type([on_true, on_false]), dims, model)
+    return shape.with_layout(shape.layout._replace(element_bits=on_true.layout.element_bits))
 
 
 @infers(Op.CONVERT)

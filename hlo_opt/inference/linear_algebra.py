@@ -58,15 +58,16 @@ def dot(site: Site) -> Shape:
 
 @infers(Op.SCALED_DOT)
 def scaled_dot(site: Site) -> Shape:
-    """Each scale is a scalar, or has one element for each block of its operand."""
+    """A scale has one element for each block of its operand. A bf16 one may be a scalar."""
     lhs, rhs, *scales = site.arrays()
     expect(scales[0].dims or scales[1].dims, "a scale that is not a scalar", scales)
     for operand, scale in zip((lhs, rhs), scales, strict=True):
         divides = scale.rank == operand.rank and all(
-            blocks and size % blocks == 0
+            size == UNBOUNDED or (blocks and size % blocks == 0)
             for size, blocks in zip(operand.dims, scale.dims, strict=True)
         )
-        expect(divides or not scale.dims, f"a scale whose sizes divide {show(operand)}", scale)
+        unscaled = not scale.dims and operand.type is scale.type is Type.BF16
+        expect(divides or unscaled, f"a scale whose sizes divide {show(operand)}", scale)
     return dot(site)
 
 
@@ -85,7 +86,7 @@ def ragged_dot(site: Site) -> Shape:
     if sizes.rank > 1 and sizes.dims[:-1] != outer:
         raise mismatch(f"group sizes of rank 1, or with the leading sizes {show(outer)}", sizes)
     expect_count(groups, int(ragged[0] in free), "dimension", "in rhs_group_dims")
-    if groups and rhs.dims[groups[0]] != sizes.dims[-1]:
+    if groups and not same_size(rhs.dims[groups[0]], sizes.dims[-1]):
         raise mismatch(f"{sizes.dims[-1]} groups in dimension {groups[0]} of operand 1", rhs)
     if ragged[0] in contracting:
         dims.insert(0, dims_of(sizes)[-1])
@@ -151,9 +152,9 @@ def _grouped(attrs: Attrs, inputs: Sequence[Dim], kernel: Sequence[Dim]) -> tupl
 def _sparsity(attrs: Attrs) -> int:
     """How many input features each one of a sparse kernel stands for."""
     sparse = (attrs["sparsity_config"] or {}).get("rhs")
-    block: tuple[int, ...] = sparse.get("sparsity", ()) if sparse else (1, 1)
-    expect(len(block) == 2 and block[0] == 1, "a sparsity of the form 1xN", block)
-    return block[1]
+    kept, block = map(int, (sparse["sparsity"] if sparse else "1x1").split("x"))
+    expect(kept == 1, "a sparsity of the form 1xN", f"{kept}x{block}")
+    return block
 
 
 @infers(Op.FFT)
@@ -194,6 +195,7 @@ def cholesky(site: Site) -> Shape:
 def triangular_solve(site: Site) -> Shape:
     a, b = site.arrays()
     _check_square(a)
+    expect(site.attrs["transpose_a"], "the attribute transpose_a", "none")
     expect(a.type is b.type and a.rank == b.rank, "operands of the same type and rank", [a, b])
     expect(same_dims(a.dims[:-2], b.dims[:-2]), "the same batch dimensions", [a, b])
     shared = b.rank - (2 if site.attrs["left_side"] else 1)

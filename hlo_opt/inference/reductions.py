@@ -10,12 +10,10 @@ from hlo_opt.inference.expect import (
     expect_count,
     expect_dimensions,
     expect_same_dims,
-    expect_same_kind,
     expect_shape,
 )
 from hlo_opt.inference.shapes import (
     PRED,
-    Dim,
     dims_of,
     dims_without,
     one_or_tuple,
@@ -88,7 +86,6 @@ def select_and_scatter(site: Site) -> Shape:
 def map_(site: Site) -> Shape:
     operands, (function,) = site.arrays(), site.callees
     expect_same_dims(operands)
-    expect_same_kind(operands)
     check_arguments(function, [array_shape(each.type) for each in operands], "to_apply", mixed=True)
     result = function.result
     expect(result.is_array and not result.dims, "a scalar from to_apply", result)
@@ -105,9 +102,9 @@ def sort(site: Site) -> Shape:
 def topk(site: Site) -> Shape:
     (operand,), k = site.arrays(), site.attrs["k"]
     expect(operand.dims, "an operand of rank 1 or more", operand)
-    *dims, (size, dynamic) = dims_of(operand)
+    *dims, (size, _) = dims_of(operand)
     expect(k >= 0 and (k <= size or size == UNBOUNDED), f"k to lie in [0, {size}]", k)
-    dims.append((k, dynamic))
+    dims.append((k, False))
     return tuple_shape([shape_of(operand.type, dims), shape_of(Type.S32, dims)])
 
 
@@ -131,14 +128,17 @@ def scan(site: Site) -> Shape:
     for result in results[:output_count]:
         expect(result.is_array, "arrays as the outputs of to_apply", result)
         dims = dims_of(result)
-        dims.insert(site.dimension(result.rank + 1), length)
+        dims.insert(site.dimension(result.rank + 1), (length, length == UNBOUNDED))
         outputs.append(shape_of(result.type, dims))
-    return _like_reducer(site, [*outputs, *results[output_count:]])
+    outputs += results[output_count:]
+    return (
+        tuple_shape(outputs) if site.declared and site.declared.is_tuple else one_or_tuple(outputs)
+    )
 
 
-def _scan_length(site: Site, scanned: Sequence[Shape]) -> Dim:
+def _scan_length(site: Site, scanned: Sequence[Shape]) -> int:
     expect(scanned, "an array to scan", "none")
-    lengths = [dims_of(each)[site.dimension(each.rank)] for each in scanned]
-    agree = all(size == lengths[0][0] for size, _ in lengths)
+    lengths = [each.dims[site.dimension(each.rank)] for each in scanned]
+    agree = len(set(lengths)) == 1
     expect(agree, "inputs of the same size in the scanned dimension", list(scanned))
     return lengths[0]

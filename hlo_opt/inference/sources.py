@@ -39,7 +39,8 @@ def rng(site: Site) -> Shape:
     expect_count(site.operands, 2, "operand")
     shape, (a, b) = site.written_array, site.arrays()
     expect(not a.dims and not b.dims, "scalar operands", [a, b])
-    expect_same_kind([shape, a, b], "a result and operands")
+    expect_shape(b, a, "operand 1, like operand 0,")
+    expect_same_kind([shape, a], "a result and operands")
     if site.attrs["distribution"] == "rng_normal":
         expect(shape.type.is_float, "a floating-point result", shape)
     expect(not shape.type.is_complex, "a real result", shape)

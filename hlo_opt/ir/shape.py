@@ -15,6 +15,9 @@ Index = tuple[int, ...]
 UNBOUNDED = -1
 """The size of a `?` dimension."""
 
+MAX_NESTING = 64
+"""How deep tuples may nest, so that code may recurse over a shape."""
+
 MERGED = -1
 """The `*` of a tile."""
 
@@ -110,6 +113,11 @@ class Shape:
     @cached_property
     def rank(self) -> int:
         return len(self.dims)
+
+    @cached_property
+    def depth(self) -> int:
+        """How many tuples deep the deepest leaf is."""
+        return 1 + max(element.depth for element in self.elements) if self.elements else 0
 
     @cached_property
     def size(self) -> int:

@@ -1,0 +1,7 @@
+"""Passes that check a module and change nothing."""
+
+from hlo_opt.passes.spec import Pass
+
+PASSES = (
+    Pass("hlo-verifier", "check.verifier", "Refuse a module that is ill formed", keeps_order=True),
+)

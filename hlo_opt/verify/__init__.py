@@ -1,0 +1,31 @@
+"""The verifier: is a module well formed?
+
+Its verdicts are those of XLA's HloVerifier when that ignores layouts and allows mixed precision.
+It also holds the IR to the invariants that text cannot break but a faulty pass can.
+"""
+
+from __future__ import annotations
+
+from hlo_opt.errors import HloError
+from hlo_opt.ir import Module
+from hlo_opt.verify.aliasing import check_entry
+from hlo_opt.verify.buffers import check_buffers
+from hlo_opt.verify.callers import check_callers
+from hlo_opt.verify.chains import check_chains, check_channels
+from hlo_opt.verify.sweep import sweep
+
+__all__ = ["verify"]
+
+
+def verify(module: Module) -> None:
+    """Raise an `HloError` at the first instruction that is ill formed."""
+    try:
+        linked = sweep(module)
+        check_entry(module)
+        check_callers(module, linked)
+        check_chains(linked)
+        check_channels(linked)
+        check_buffers(module, linked)
+    except HloError as error:
+        error.locate(module.source)
+        raise

@@ -1,0 +1,41 @@
+"""Pinning a failed check on an instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import ParamSpec
+
+from hlo_opt.errors import HloError
+from hlo_opt.ir import Computation, Instruction
+
+Placed = tuple[Instruction, Computation]
+"""An instruction and the computation that holds it."""
+
+Arguments = ParamSpec("Arguments")
+
+
+def blame(instruction: Instruction, computation: Computation, error: HloError) -> HloError:
+    """`error`, naming `instruction` and pointing at it."""
+    subject = f"{described(instruction)} in {named(computation)}"
+    return HloError(f"{subject}: {error.message}", instruction.position)
+
+
+def run_check(
+    place: Placed,
+    check: Callable[Arguments, None],
+    *arguments: Arguments.args,
+    **options: Arguments.kwargs,
+) -> None:
+    """Call `check`, and blame the instruction at `place` if it fails."""
+    try:
+        check(*arguments, **options)
+    except HloError as error:
+        raise blame(*place, error) from None
+
+
+def named(node: Instruction | Computation) -> str:
+    return f"%{node.name[:100]}" if node.name else "(unnamed)"
+
+
+def described(instruction: Instruction) -> str:
+    return f"{instruction.opcode} {named(instruction)}"

@@ -1,0 +1,93 @@
+"""Asynchronous operations: each start leads to one done, and channels are used in one way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hlo_opt.inference.expect import expect, expect_shape, mismatch
+from hlo_opt.ir import ASYNC_OPS, DONE_OF, Computation, Instruction, Op, Opcode
+from hlo_opt.verify.blame import Placed, blame, described, named, run_check
+
+_NEXT: dict[Opcode, list[Opcode]] = {
+    **{start: [done] for start, done in DONE_OF.items()},
+    Op.ASYNC_START: [Op.ASYNC_UPDATE, Op.ASYNC_DONE],
+    Op.ASYNC_UPDATE: [Op.ASYNC_UPDATE, Op.ASYNC_DONE],
+    # A pipelined transfer passes through the tuple of a loop on its way to the done.
+    Op.SEND: [Op.SEND_DONE, Op.TUPLE],
+    Op.RECV: [Op.RECV_DONE, Op.TUPLE],
+}
+_PREVIOUS: dict[Opcode, list[Opcode]] = {
+    **{done: [start] for start, done in DONE_OF.items()},
+    Op.ASYNC_UPDATE: [Op.ASYNC_START, Op.ASYNC_UPDATE],
+    Op.ASYNC_DONE: [Op.ASYNC_START, Op.ASYNC_UPDATE],
+    Op.SEND_DONE: [Op.SEND, Op.GET_TUPLE_ELEMENT],
+    Op.RECV_DONE: [Op.RECV, Op.GET_TUPLE_ELEMENT],
+}
+
+
+def wrapped_computations(linked: Sequence[Placed]) -> set[Computation]:
+    return {each.callees[0] for each, _ in linked if each.opcode is Op.ASYNC_START}
+
+
+def check_chains(linked: Sequence[Placed]) -> None:
+    wrapped = wrapped_computations(linked)
+    current, users = None, {}
+    for place in linked:
+        link, computation = place
+        if link.opcode not in ASYNC_OPS:
+            continue
+        if computation is not current:
+            current, users = computation, computation.users()
+        if link.opcode in _PREVIOUS:
+            run_check(place, _check_previous, link)
+        is_wrapped = link is computation.root and computation in wrapped
+        if link.opcode in _NEXT and not (is_wrapped and link.opcode in (Op.SEND, Op.RECV)):
+            run_check(place, _check_next, link, users[link])
+
+
+def _either(opcodes: Sequence[Opcode]) -> str:
+    return " or ".join(opcode.name for opcode in opcodes)
+
+
+def _check_previous(link: Instruction) -> None:
+    (previous,), allowed = link.operands, _PREVIOUS[link.opcode]
+    if previous.opcode not in allowed:
+        raise mismatch(f"{_either(allowed)} as the operand", described(previous))
+    if previous.opcode is Op.SEND or previous.opcode is Op.RECV:
+        for key in ("channel_id", "is_host_transfer"):
+            wanted = previous.attrs[key]
+            expect(link.attrs[key] == wanted, f"{key}={wanted} as in its start", link.attrs[key])
+
+
+def _check_next(link: Instruction, users: list[Instruction]) -> None:
+    allowed = _NEXT[link.opcode]
+    # XLA spells some control edges as custom calls, which read nothing.
+    users = [user for user in users if user.attrs.get("custom_call_target") != "control_dep"]
+    if len(users) != 1 or users[0].opcode not in allowed:
+        raise mismatch(f"one user, {_either(allowed)}", list(map(described, users)))
+
+
+def check_channels(linked: Sequence[Placed]) -> None:
+    """A channel to the host carries one transfer, and all-reduces agree on `constrain_layout`."""
+    hosts: dict[int, Instruction] = {}
+    first_reduce = None
+    for place in linked:
+        each = place[0]
+        if each.opcode is Op.SEND or each.opcode is Op.RECV:
+            if each.attrs["is_host_transfer"] and "channel_id" in each.attrs:
+                first = hosts.setdefault(each.attrs["channel_id"], each)
+                run_check(place, _check_same_transfer, each, first)
+        elif each.opcode is Op.ALL_REDUCE or each.opcode is Op.ALL_REDUCE_START:
+            first_reduce = first_reduce or each
+            wanted, found = first_reduce.attrs["constrain_layout"], each.attrs["constrain_layout"]
+            if wanted != found:
+                error = mismatch(f"constrain_layout={wanted} as in {named(first_reduce)}", found)
+                raise blame(*place, error)
+
+
+def _check_same_transfer(transfer: Instruction, first: Instruction) -> None:
+    other = f"{described(first)}, which has the same channel to the host"
+    expect(transfer.opcode is first.opcode, f"the direction of {other}", transfer.opcode)
+    expect_shape(transfer.shape, first.shape, f"the shape, like that of {other},")
+    same = transfer.attrs.without("sharding") is first.attrs.without("sharding")
+    expect(same, f"the attributes of {other}", "others")

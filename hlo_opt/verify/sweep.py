@@ -1,0 +1,136 @@
+"""The one pass over every instruction: the order of definitions, names, and the memo.
+
+A dump has tens of thousands of instructions but only hundreds that differ in opcode, shapes and
+attributes. These are all interned, so that each combination is checked once and then costs a
+dictionary look-up.
+"""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary
+
+from hlo_opt.errors import HloError, Source
+from hlo_opt.inference import Site, signature_of
+from hlo_opt.inference.expect import mismatch
+from hlo_opt.ir import ASYNC_OPS, Computation, Instruction, Module, Op, Shape, Signature
+from hlo_opt.verify.blame import Placed, blame, described, named, run_check
+from hlo_opt.verify.devices import Grid
+from hlo_opt.verify.shapes import holds_buffer
+from hlo_opt.verify.sites import check_site
+
+_LINKED_OPS = ASYNC_OPS | {Op.FUSION, Op.WHILE, Op.CONDITIONAL, Op.ALL_REDUCE}
+
+Memo = dict[tuple[object, ...], bool]
+"""The sites that have passed, each with whether it has links to be checked as well."""
+
+_MEMOS: WeakKeyDictionary[Source, dict[Grid, Memo]] = WeakKeyDictionary()
+"""A memo holds on to literals, so it lives only as long as the text that the module came from."""
+
+
+def sweep(module: Module) -> list[Placed]:
+    """Check each instruction by itself. Give those that must also fit with others."""
+    state = _Sweep(module)
+    names: set[str] = set()
+    for computation in module.computations:
+        if not computation.name or computation.name in names:
+            raise _fault(computation, "a name of its own", "none, or that of another computation")
+        names.add(computation.name)
+        state.visit(computation)
+    if module.entry not in state.signatures:
+        raise _fault(module.entry, "the entry to be listed in the module", "that it is not")
+    return state.linked
+
+
+class _Sweep:
+    def __init__(self, module: Module) -> None:
+        self.grid = Grid(module.attrs["replica_count"], module.attrs["num_partitions"])
+        memos = _MEMOS.setdefault(module.source, {}) if module.source else {}
+        self.memo = memos.setdefault(self.grid, {})
+        self.signatures: dict[Computation, Signature] = {}
+        self.linked: list[Placed] = []
+
+    def visit(self, computation: Computation) -> None:
+        shapes: dict[Instruction, Shape] = {}
+        recall, signatures = self.memo.get, self.signatures
+        parameter_count = 0
+        key: tuple[object, ...]
+        for each in computation.instructions:
+            operands, shape = each.operands, each.shape
+            try:
+                # Spelling out the usual counts halves the time of the whole verifier.
+                if len(operands) == 1:
+                    key = each.opcode, shape, each.attrs, shapes[operands[0]]
+                elif len(operands) == 2:
+                    key = each.opcode, shape, each.attrs, shapes[operands[0]], shapes[operands[1]]
+                elif operands:
+                    key = (each.opcode, shape, each.attrs, *map(shapes.__getitem__, operands))
+                else:
+                    key = each.opcode, shape, each.attrs
+                    parameter_count += each.opcode is Op.PARAMETER
+                if each.callees:
+                    key = (*key, *map(signatures.__getitem__, each.callees))
+                if each.control_predecessors:
+                    for predecessor in each.control_predecessors:
+                        shapes[predecessor]
+            except KeyError as missing:
+                raise blame(each, computation, _undefined(missing.args[0], computation)) from None
+            if (linked := recall(key)) is not False:
+                if linked is None:
+                    linked = self.memo[key] = self._check(each, computation)
+                if linked:
+                    self.linked.append((each, computation))
+            shapes[each] = shape
+        _check_names(computation)
+        _check_ends(computation, shapes, parameter_count)
+        signatures[computation] = signature_of(computation)
+
+    def _check(self, instruction: Instruction, computation: Computation) -> bool:
+        opcode, shape = instruction.opcode, instruction.shape
+        operands = [operand.shape for operand in instruction.operands]
+        callees = [self.signatures[callee] for callee in instruction.callees]
+        site = Site(opcode, operands, instruction.attrs, callees, shape)
+        run_check((instruction, computation), check_site, site, self.grid)
+        return opcode in _LINKED_OPS or holds_buffer(shape) or any(map(holds_buffer, operands))
+
+
+def _undefined(node: Instruction | Computation, computation: Computation) -> HloError:
+    if isinstance(node, Computation):
+        found = f"{named(node)}, which is listed later, is not listed, or calls its caller"
+        return mismatch("callees to be listed before their callers", found)
+    place = "comes later" if node in computation.instructions else "is not in this computation"
+    wanted = "operands and control predecessors to be defined earlier"
+    return mismatch(wanted, f"{described(node)}, which {place}")
+
+
+def _check_names(computation: Computation) -> None:
+    names = {each.name for each in computation.instructions}
+    if len(names) == len(computation.instructions) and "" not in names:
+        return
+    taken: dict[str, Instruction] = {}
+    for each in computation.instructions:
+        if not each.name:
+            raise blame(each, computation, mismatch("a name", "none"))
+        if each.name in taken:
+            found = "it listed twice" if taken[each.name] is each else described(taken[each.name])
+            raise blame(each, computation, mismatch("no other instruction of this name", found))
+        taken[each.name] = each
+
+
+def _check_ends(computation: Computation, listed: dict[Instruction, Shape], count: int) -> None:
+    """The root and the parameters, of which the sweep met `count`, are among the instructions."""
+    if computation.root not in listed:
+        found = f"{described(computation.root)}, which is not"
+        raise _fault(computation, "the root to be among its instructions", found)
+    for number, each in enumerate(computation.parameters):
+        if each.opcode is not Op.PARAMETER or each not in listed:
+            found = f"{described(each)}, which is not"
+            raise _fault(computation, f"parameter {number} to be a listed parameter", found)
+        if each.attrs["number"] != number:
+            raise blame(each, computation, mismatch(f"the number {number}", each.attrs["number"]))
+    if count != len(computation.parameters):
+        raise _fault(computation, f"{len(computation.parameters)} parameter instructions", count)
+
+
+def _fault(computation: Computation, wanted: str, found: object) -> HloError:
+    message = f"computation {named(computation)}: {mismatch(wanted, found).message}"
+    return HloError(message, computation.position)
