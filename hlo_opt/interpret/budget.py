@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from hlo_opt.analysis.cost import known_trip_count
+from hlo_opt.analysis.cluster import LAUNCH, target_of
 from hlo_opt.interpret.errors import OverBudget
 from hlo_opt.ir import Computation, Instruction, Op, post_order
 
@@ -46,7 +47,7 @@ class Cost(NamedTuple):
 def steps_of(instruction: Instruction) -> int:
     """The steps of one instruction, without those of the computations that it runs whole."""
     opcode = instruction.opcode
-    if opcode in _FORWARDING or opcode in _CALLING:
+    if opcode in _FORWARDING or opcode in _CALLING or target_of(instruction) == LAUNCH:
         return 1
     if opcode is Op.DYNAMIC_UPDATE_SLICE:
         return 1 + instruction.operands[1].shape.size // _ELEMENTS_PER_STEP

@@ -8,7 +8,9 @@ from importlib import import_module
 
 import numpy as np
 
+from hlo_opt.analysis.cluster import LAUNCH
 from hlo_opt.interpret.applied import packed
+from hlo_opt.interpret.cluster import launch_kernel
 from hlo_opt.interpret.devices import SHARD_TARGETS, UNSHARD_TARGETS
 from hlo_opt.interpret.dynamic import checked_size, resized
 from hlo_opt.interpret.machine import Kernel, Machine, identity, kernel
@@ -89,6 +91,7 @@ HANDLERS: dict[str, Handler] = {
     "AllocateBuffer": _allocation,
     "CreateBuffer": _allocation,
     "TopK": _top_k,
+    LAUNCH: launch_kernel,
     "PadToStatic": _pad_to_static,
     "SliceToDynamic": _slice_to_dynamic,
 }

@@ -1,0 +1,86 @@
+"""The text form of a program for a cluster of compute cores with one DMA core."""
+
+from __future__ import annotations
+
+import re
+
+from hlo_opt.errors import HloError
+from hlo_opt.ir import ASYNC_OPS, Instruction, Module, Op
+
+LAUNCH = "cluster.launch"
+PEER = "cluster.peer"
+FENCE = "cluster.fence"
+BARRIER = "cluster.barrier"
+CORE_INDEX = "cluster.core_index"
+
+CORES = "cluster_cores"
+SITE = "cluster_site"
+LABEL = "cluster_barrier"
+FORALL = "cluster_forall"
+OUTPUTS = "cluster_outputs"
+
+MAX_CORES = 4096
+
+HOST_MOVES = ("MoveToHost", "MoveToDevice")
+"""The custom calls that copy between memories."""
+
+
+def target_of(instruction: Instruction) -> str:
+    """The target of a custom call; empty for anything else."""
+    return instruction.attrs["custom_call_target"] if instruction.opcode is Op.CUSTOM_CALL else ""
+
+
+def launch_of(module: Module) -> Instruction | None:
+    """The instruction that starts the cores, if the module has been specialized."""
+    return next((each for each in module.entry.instructions if target_of(each) == LAUNCH), None)
+
+
+def core_count(launch: Instruction) -> int:
+    """How many compute cores a launch starts. A malformed launch is refused."""
+    signature = [each.shape.plain for each in (*launch.operands, launch)]
+    if len(launch.callees) != 2 or any(
+        [each.shape.plain for each in (*version.parameters, version.root)] != signature
+        for version in launch.callees
+    ):
+        wanted = "a compute version and a DMA version, each with its operands and result"
+        raise HloError(f"'{launch.name}' must call {wanted}", launch.position)
+    text = launch.attrs["frontend_attributes"].get(CORES, "")
+    if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_CORES:
+        wanted = f"{CORES} from 1 to {MAX_CORES}"
+        raise HloError(f"'{launch.name}' must have {wanted}, not '{text}'", launch.position)
+    return int(text)
+
+
+def site_of(instruction: Instruction) -> str | None:
+    """The label that pairs a peer with the instruction whose buffer it names."""
+    label: str | None = instruction.attrs["frontend_attributes"].get(SITE)
+    return label
+
+
+def outputs_of(loop: Instruction) -> list[int] | None:
+    """Where the state of a lowered forall has its outputs; None for any other instruction."""
+    text = loop.attrs["frontend_attributes"].get(OUTPUTS)
+    if text is None or loop.opcode is not Op.WHILE:
+        return None
+    root = loop.callees[1].root
+    updates = {
+        str(position)
+        for position, value in enumerate(root.operands)
+        if value.opcode is Op.DYNAMIC_UPDATE_SLICE
+    }
+    if root.opcode is not Op.TUPLE or not updates.issuperset(text.split()):
+        wanted = "the positions of dynamic-update-slices in the tuple that its body returns"
+        raise HloError(f"the {OUTPUTS} of '{loop.name}' must be {wanted}", loop.position)
+    return list(map(int, text.split()))
+
+
+def communicates(instruction: Instruction) -> bool:
+    """Whether it is asynchronous or reaches beyond the device's memory, whatever its shape."""
+    opcode = instruction.opcode
+    return (
+        opcode in ASYNC_OPS
+        or opcode.is_collective
+        or opcode is Op.INFEED
+        or opcode is Op.OUTFEED
+        or target_of(instruction) in HOST_MOVES
+    )
