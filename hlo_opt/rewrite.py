@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain, filterfalse
+from operator import attrgetter
 from typing import NamedTuple
 
 from hlo_opt.analysis.control import held_by_control_edges
@@ -38,9 +41,7 @@ def apply_rules(
     in their turn. What a replacement leaves unused goes. A replacement is declined if it would
     lose a control edge, a sharding or a layout that matters.
     """
-    sweep = _Sweep(module, rules)
-    chosen = module.unfused_computations() if computations is None else computations
-    return any([sweep.run(computation) for computation in chosen])  # noqa: C419 - run them all
+    return Sweep(module, rules).run_all(computations)
 
 
 def remove_unused(
@@ -82,61 +83,139 @@ def _with_async_ends(computation: Computation, kept: set[Instruction]) -> list[I
     return [each for each in computation.instructions if each in kept]
 
 
-class _Sweep:
-    def __init__(self, module: Module, rules: Iterable[Rule]) -> None:
+class Plan(NamedTuple):
+    """What a sweep does with all the instructions that look alike from close by."""
+
+    rewrites: Sequence[Rewrite]
+    kind: Hashable = None
+    """Instructions of one kind with the same operands are merged; never those of kind None."""
+
+
+class Sweep:
+    """One walk in order that applies rules, merges equals and drops what that leaves unused.
+
+    A rule sees operands that are already in their final form, so one walk is enough unless rules
+    ask about `uses`. A subclass decides more finely what to try by overriding `plan`.
+    """
+
+    def __init__(self, module: Module, rules: Iterable[Rule] = ()) -> None:
         self.module = module
         self.effects = Effects(module)
         self.final_layouts = layouts_are_final(module)
-        self.rules: dict[Opcode, list[Rewrite]] = {}
+        self.uses: dict[Instruction, int] = {}
+        """How often each instruction is read, as the root too. Kept right during the walk."""
+        self.held: set[Instruction] = set()
+        """What may be neither replaced nor removed."""
+        self._rewrites: dict[Opcode, list[Rewrite]] = {}
         for opcodes, rewrite in rules:
             for opcode in opcodes:
-                self.rules.setdefault(opcode, []).append(rewrite)
+                self._rewrites.setdefault(opcode, []).append(rewrite)
+        self._plans: dict[Hashable, Plan] = {}
+        self._kinds: dict[Hashable, int] = {}
+        self._gone: set[Instruction] = set()
+
+    def plan(self, instruction: Instruction) -> Plan:
+        """What to do with `instruction`. The answer is reused, so it may depend only on the opcode,
+        shape, attributes and callees, and on the opcodes and shapes of the operands.
+        """
+        known = "unknown" not in instruction.attrs
+        return Plan(self._rewrites.get(instruction.opcode, ()) if known else ())
+
+    def hold(self, computation: Computation) -> set[Instruction]:
+        """What to leave as it is."""
+        return held_by_control_edges(computation)
+
+    def run_all(self, computations: Iterable[Computation] | None = None) -> bool:
+        chosen = self.module.unfused_computations() if computations is None else computations
+        return any([self.run(computation) for computation in chosen])  # noqa: C419 - run them all
 
     def run(self, computation: Computation) -> bool:
-        rules = self.rules
-        held = held_by_control_edges(computation)
+        """Sweep `computation`, and say whether it changed."""
+        reads = chain.from_iterable(map(attrgetter("operands"), computation.instructions))
+        self.uses = defaultdict(int, Counter(reads))
+        self.uses[computation.root] += 1
+        self.held = self.hold(computation)
+        self._gone = set()
         replaced: dict[Instruction, Instruction] = {}
-        orphans: set[Instruction] = set()
-        placed = []
-        waiting = computation.instructions[::-1]
-        while waiting:
-            instruction = waiting.pop()
-            if replaced:
-                operands = instruction.operands
-                for slot, operand in enumerate(operands):
-                    while operand in replaced:
-                        operands[slot] = operand = replaced[operand]
-            if instruction.opcode in rules and instruction not in held:
-                replacement = self._find_replacement(instruction)
-                if replacement is not None:
-                    replaced[instruction] = replacement
-                    orphans.update(instruction.operands)
-                    if not replacement.name:
-                        new = self._adopt(replacement, instruction)
-                        orphans.update(new[:-1])
-                        waiting += reversed(new)
-                    continue
-            placed.append(instruction)
+        placed = self.walk(computation.instructions[::-1], replaced)
         if not replaced:
             return False
         while computation.root in replaced:
             computation.root = replaced[computation.root]
-        computation.instructions = placed
-        remove_unused(computation, self.effects, orphans)
+        computation.instructions = list(filterfalse(self._gone.__contains__, placed))
+        for each in computation.instructions:
+            if each.name is _UNNAMED:
+                each.name = self.module.fresh_name(each.opcode.name)
         return True
 
-    def _find_replacement(self, old: Instruction) -> Instruction | None:
-        if "unknown" in old.attrs:
-            return None
-        for rewrite in self.rules[old.opcode]:
-            new = rewrite(old)
-            if new is not None and self._fits(new, old):
-                return new
-        return None
+    def walk(
+        self, waiting: list[Instruction], replaced: dict[Instruction, Instruction]
+    ) -> list[Instruction]:
+        """Place or replace all that is `waiting`, last first. This loop is hot: it avoids calls."""
+        plans, held, gone = self._plans, self.held, self._gone
+        seen: dict[Hashable, Instruction] = {}
+        untouched = replaced.keys().isdisjoint
+        placed = []
+        while waiting:
+            old = waiting.pop()
+            opcode, operands = old.opcode, old.operands
+            if operands:
+                if not untouched(operands):
+                    for slot, operand in enumerate(operands):
+                        while operand in replaced:
+                            operands[slot] = operand = replaced[operand]
+                a, b = operands[0], operands[-1]
+                look: Hashable = (
+                    opcode, old.shape, old.attrs, old.callees, a.opcode, a.shape, b.opcode, b.shape
+                )  # fmt: skip
+                if len(operands) > 2:
+                    look = (look, *map(_outline, operands))
+            elif opcode is Op.PARAMETER and opcode not in self._rewrites:
+                placed.append(old)
+                continue
+            else:
+                look = (opcode, old.shape, old.attrs, old.callees)
+            rewrites, kind = plans.get(look) or self._remember_plan(look, old)
+            if held and old in held:
+                placed.append(old)
+                continue
+            if kind is not None:
+                if opcode.is_commutative:
+                    value: Hashable = (kind, a, b) if id(a) < id(b) else (kind, b, a)
+                else:
+                    value = (kind, *operands)
+                twin = seen.setdefault(value, old)
+                if twin is not old:
+                    if twin not in gone:
+                        replaced[old] = twin.stands_for(old) if old.lineage else twin
+                        self._hand_over(old, twin)
+                        continue
+                    seen[value] = old
+            for rewrite in rewrites:
+                new = rewrite(old)
+                if new is not None and self.fits(new, old):
+                    replaced[old] = new
+                    if not new.name:
+                        waiting += self._adopt(new, old)
+                    self._hand_over(old, new)
+                    break
+            else:
+                placed.append(old)
+        return placed
 
-    def _fits(self, new: Instruction, old: Instruction) -> bool:
+    def _remember_plan(self, look: Hashable, instruction: Instruction) -> Plan:
+        rewrites, kind = self.plan(instruction)
+        if kind is not None:  # A number hashes faster than whatever describes the kind.
+            kind = self._kinds.setdefault(kind, len(self._kinds))
+        self._plans[look] = plan = Plan(rewrites, kind)
+        return plan
+
+    def fits(self, new: Instruction, old: Instruction) -> bool:
+        """Whether `new` may take the place of `old`."""
         if new.name and "sharding" in old.attrs and old.attrs["sharding"] != new.attrs["sharding"]:
             return False
+        if new.shape is old.shape:
+            return True
         if new.shape.plain is not old.shape.plain:
             # Mixed precision or a dynamic size: the declared shape is not the one inferred.
             return False
@@ -145,16 +224,47 @@ class _Sweep:
         return interchangeable(new.shape, old.shape, self.final_layouts)
 
     def _adopt(self, root: Instruction, old: Instruction) -> list[Instruction]:
-        """Name the new instructions under `root`, and list them in order."""
-        new = post_order([root], lambda each: [o for o in each.operands if not o.name])
+        """Count the reads of the new instructions under `root`, and list them, users first."""
+        new = new_instructions(root)
+        uses = self.uses
         for instruction in new:
-            instruction.name = self.module.fresh_name(instruction.opcode.name)
+            instruction.name = _UNNAMED
             instruction.stands_for(old)
-        inherited = {key: old.attrs[key] for key in _INHERITED if key in old.attrs}
-        if inherited:
+            for operand in instruction.operands:
+                uses[operand] += 1
+        if root.opcode is old.opcode:
+            root.name = old.name
+        if not old.attrs.keys().isdisjoint(_INHERITED):
+            inherited = {key: old.attrs[key] for key in _INHERITED if key in old.attrs}
             root.attrs = root.attrs.replace(**inherited)
-        return new
+        return new[::-1]
+
+    def _hand_over(self, old: Instruction, new: Instruction) -> None:
+        """Give the readers of `old` to `new`, and drop what only `old` needed."""
+        uses, gone = self.uses, self._gone
+        uses[new] += uses.pop(old, 0)
+        gone.add(old)
+        released = old.operands[:]
+        for each in released:  # The list grows meanwhile.
+            uses[each] -= 1
+            if not (
+                uses[each] or each.opcode in _STAYING or each in self.held or self.effects.of(each)
+            ):
+                gone.add(each)
+                released += each.operands
 
 
+def new_instructions(root: Instruction) -> list[Instruction]:
+    """`root`, which has no name yet, and all that is new below it; operands first."""
+    for operand in root.operands:
+        if not operand.name:
+            return post_order([root], lambda each: [o for o in each.operands if not o.name])
+    return [root]
+
+
+_outline = attrgetter("opcode", "shape")
+_UNNAMED = "<new>"
+"""Most new instructions go again before the walk ends. Only the others get real names."""
+_STAYING = frozenset({Op.PARAMETER, *ASYNC_OPS})
 _INHERITED = ("sharding", "frontend_attributes", "origin")
 _LAYOUT_IS_GIVEN = (Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.CALL, Op.WHILE, Op.CONDITIONAL)

@@ -1,0 +1,40 @@
+"""What a rewrite must leave alone because a scheduled module already relies on its buffers."""
+
+from __future__ import annotations
+
+from hlo_opt.analysis.in_place import in_place_pairs
+from hlo_opt.analysis.plumbing import PLUMBING
+from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op, post_order
+
+
+def held_by_buffers(module: Module, computation: Computation) -> set[Instruction]:
+    """The values whose buffers are overwritten or handed over, and those who read them.
+
+    Such a module may have been through copy insertion. Merging two of these values, or reading one
+    later than now, would then need a copy that nobody is going to add.
+    """
+    if not module.is_scheduled:
+        return set()
+    ends = []
+    for each in computation.instructions:
+        if each.opcode in CONTROL_FLOW:
+            ends += each.operands
+        else:
+            ends += (each.operands[pair.operand] for pair in in_place_pairs(each))
+    is_shared = computation is not module.entry or "input_output_alias" in module.attrs
+    if is_shared:
+        ends += [computation.root, *computation.parameters]
+    held = _behind(ends)
+    names = set(held)
+    for each in computation.instructions:
+        if not names.isdisjoint(each.operands):
+            held.add(each)
+            if each.opcode in PLUMBING:
+                names.add(each)
+    held.update(each for each in _behind([computation.root]) if each.opcode is Op.COPY)
+    return {each for each in held if each.opcode not in PLUMBING or each.opcode is Op.BITCAST}
+
+
+def _behind(ends: list[Instruction]) -> set[Instruction]:
+    """`ends`, and whatever they only hand on."""
+    return set(post_order(ends, lambda each: each.operands if each.opcode in PLUMBING else ()))
