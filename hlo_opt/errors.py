@@ -13,11 +13,12 @@ _QUOTED_WIDTH = 120
 
 
 class Source:
-    """A named text. Positions in it are character offsets."""
+    """A named text, or a piece of one from `first_line` on. Positions are character offsets."""
 
-    def __init__(self, text: str, name: str = "<string>") -> None:
+    def __init__(self, text: str, name: str = "<string>", first_line: int = 1) -> None:
         self.text = text
         self.name = name
+        self.first_line = first_line
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -25,7 +26,9 @@ class Source:
 
     def line_of(self, position: int) -> int:
         """The line that holds `position`, counted from 1; 0 for `NOWHERE`."""
-        return bisect_right(self._line_starts, position)
+        if position == NOWHERE:
+            return 0
+        return self.first_line - 1 + bisect_right(self._line_starts, position)
 
     def column_of(self, position: int) -> int:
         """The column of `position`, counted from 1."""

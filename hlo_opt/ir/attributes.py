@@ -62,12 +62,12 @@ DEFAULTS: dict[str, Any] = {
     **_all(
         """lower left_side unit_diagonal is_stable is_reverse indices_are_sorted unique_indices
         is_composite custom_call_has_side_effect constrain_layout use_global_device_ids
-        is_host_transfer has_dynamic_root alias_passthrough_params""",
+        is_host_transfer is_associative has_dynamic_root alias_passthrough_params""",
         False,
     ),
     **_all(
         """sharding channel_id type algorithm dim_labels convolution_kind sparsity_config
-        transpose_a is_associative padding_type operand_layout_constraints literal
+        transpose_a padding_type operand_layout_constraints literal
         cross_program_prefetch_index result_accuracy statistics origin origin_recovery_table
         debug_attributes""",
         None,
@@ -84,6 +84,22 @@ DEFAULTS: dict[str, Any] = {
     "async_execution_thread": "main",
 }
 """What an attribute is when it is not written."""
+
+HEADER_KEYS = (
+    "is_scheduled",
+    "input_output_alias",
+    "buffer_donor",
+    "alias_passthrough_params",
+    "entry_computation_layout",
+    "allow_spmd_sharding_propagation_to_parameters",
+    "allow_spmd_sharding_propagation_to_output",
+    "replica_count",
+    "num_partitions",
+    "frontend_attributes",
+    "origin_recovery_table",
+    "debug_attributes",
+)
+"""The attributes of a module, in print order."""
 
 ANNOTATIONS = ("sharding", "frontend_attributes", "statistics", "origin", "backend_config")
 """The attributes that any instruction may carry."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hlo_opt.errors import Source
 from hlo_opt.ir.attributes import NO_ATTRS, Attrs, Signature
@@ -104,9 +104,14 @@ class Module:
         """
         self.computations = post_order(self.computations, Computation.callees)
 
-    def remove_unreachable_computations(self) -> bool:
-        """Drop what the entry does not reach through calls; say whether there was any."""
-        reached = set(post_order([self.entry], Computation.callees))
+    def uncalled_computations(self) -> list[Computation]:
+        """The entry, and any other computation that nothing calls."""
+        called = {callee for computation in self.computations for callee in computation.callees()}
+        return [each for each in self.computations if each not in called]
+
+    def remove_unreachable_computations(self, keep: Iterable[Computation] = ()) -> bool:
+        """Drop what neither the entry nor `keep` reaches through calls; say if there was any."""
+        reached = set(post_order([self.entry, *keep], Computation.callees))
         count = len(self.computations)
         self.computations = [each for each in self.computations if each in reached]
         return len(self.computations) < count

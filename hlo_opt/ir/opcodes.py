@@ -212,7 +212,7 @@ class Op:
     REDUCE_WINDOW = Opcode("reduce-window", ANY, "[window] to_apply!")
     SELECT_AND_SCATTER = Opcode("select-and-scatter", 3, "[window] select! scatter!")
     SORT = Opcode("sort", ANY, "dimensions! [is_stable] to_apply!")
-    SCAN = Opcode("scan", ANY, "dimensions! num_carries! [is_reverse] [is_associative] to_apply!")
+    SCAN = Opcode("scan", ANY, "dimensions! num_carries! [is_reverse] is_associative to_apply!")
     TOPK = Opcode("topk", 1, "k! largest [is_stable]")
 
     # Random numbers

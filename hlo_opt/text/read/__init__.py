@@ -1,0 +1,1 @@
+"""From text to a module. `grammar/hlo.lark` defines the syntax; this gives it meaning."""

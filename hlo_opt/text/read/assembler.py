@@ -1,0 +1,297 @@
+"""Resolving names: from parsed instructions and computations to the IR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hlo_opt import build
+from hlo_opt.errors import HloError, suggestion
+from hlo_opt.ir import Computation, Instruction, Op, Opcode, Shape, post_order
+from hlo_opt.ir.names import Names
+from hlo_opt.text.read.forms import Form, Forms, check_arity, find_opcode
+from hlo_opt.text.read.syntax import (
+    Attribute,
+    Definition,
+    Operation,
+    Reference,
+    Statement,
+    typed_literal,
+)
+from hlo_opt.text.values.literals import static_plain
+from hlo_opt.text.values.words import MAX_NESTING, clipped, refusal
+
+
+class Body:
+    """A computation that is being read."""
+
+    __slots__ = (
+        "implied",
+        "instructions",
+        "is_entry",
+        "name",
+        "position",
+        "result",
+        "root",
+        "scope",
+    )
+
+    def __init__(
+        self, name: str, position: int, is_entry: bool, result: Shape | str | None
+    ) -> None:
+        self.name = name
+        self.position = position
+        self.is_entry = is_entry
+        self.result = result
+        """The result in the signature: a shape, or its text."""
+        self.instructions: list[Instruction] = []
+        self.scope: dict[str, Instruction] = {}
+        self.implied: dict[object, Instruction] = {}
+        """The instructions without a name in the text: nested operands, and `%t#0` by spelling."""
+        self.root: Instruction | None = None
+
+    def set_root(self, instruction: Instruction) -> None:
+        if self.root is not None:
+            raise HloError(f"computation '{self.name}' has a second ROOT", instruction.position)
+        self.root = instruction
+
+    def find(self, name: str) -> Instruction:
+        """The instruction called `name`, or for `t#1#0` the one that reads that element."""
+        found = self.scope.get(name) or self.implied.get(name)
+        if found:
+            return found
+        stem, *path = name.split("#")
+        if stem not in self.scope:
+            hint = suggestion(stem, list(self.scope)[-1000:])
+            raise HloError(f"{clipped(stem)} is not defined at this point of '{self.name}'{hint}")
+        found = self.scope[stem]
+        for number in path:
+            if not (number.isdigit() and len(number) < 19 and found.shape.is_tuple) or int(
+                number
+            ) >= len(found.shape.elements):
+                raise HloError(f"{clipped(stem)} has no element {clipped(number)}")
+            stem = f"{stem}#{number}"
+            if stem not in self.implied:
+                self.implied[stem] = element = build.element(found, int(number))
+                element.name, element.position = stem.replace("#", "_"), found.position
+                self.instructions.append(element)
+            found = self.implied[stem]
+        return found
+
+
+class Assembler:
+    """Collects the computations of one module.
+
+    Positions in the syntax that it is given count from `base`, where that piece of text begins.
+    """
+
+    def __init__(self, allow_unknown: bool) -> None:
+        self.forms = Forms(self._find_callee, allow_unknown)
+        self.named: dict[str, Computation] = {}
+        self.entry: Computation | None = None
+        self.open_body: Body | None = None
+        """The computation that the text has begun and not ended."""
+        self._computations: list[Computation] = []
+        self._unnamed: list[Computation] = []
+        self._base = 0
+        self._depth = 0
+
+    def add_definitions(self, definitions: list[Definition], base: int) -> None:
+        for entry, name, result, statements, thread in definitions:
+            position = base + ((entry or name).start_pos or 0)
+            body = Body(name.lstrip("%"), position, entry is not None, result)
+            self.add_statements(body, statements, base)
+            self.close(body, thread)
+
+    def add_statements(self, body: Body, statements: list[Statement], base: int) -> None:
+        self._base = base
+        try:
+            self._add_statements(body, statements)
+        except HloError as error:
+            error.position += base
+            raise
+
+    def _add_statements(self, body: Body, statements: list[Statement]) -> None:
+        for root, token, operation, attributes in statements:
+            name = token.lstrip("%")
+            start = (root or token).start_pos or 0
+            instruction = self._add_operation(body, name, operation, attributes, start)
+            body.scope[name] = instruction
+            if root and body.root:
+                raise refusal(root, f"computation '{body.name}' has a second ROOT")
+            body.root = instruction if root else body.root
+
+    def _add_operation(
+        self, body: Body, name: str, operation: Operation, attributes: list[Attribute], start: int
+    ) -> Instruction:
+        shape, token, arguments = operation
+        spelled = token[:-1].rstrip()
+        try:
+            self._depth += 1
+            if self._depth > MAX_NESTING:
+                raise HloError(f"operands and computations nest at most {MAX_NESTING} deep")
+            opcode = find_opcode(spelled)[0]
+            if opcode is Op.PARAMETER or opcode is Op.CONSTANT:
+                if shape is None:
+                    raise HloError(f"a {opcode} needs its shape")
+                operands = []
+                value = own_argument(opcode, shape, arguments[0], f"{body.name}/{name}")
+            else:
+                operands, value = [self._operand(body, each) for each in arguments], {}
+            form = self.forms.read(spelled, attributes, **value)
+            check_arity(opcode, len(operands))
+            shape = shape or _infer(opcode, operands, form)
+            instruction = Instruction(
+                opcode, shape, operands, form.attrs, form.callees, name, form.metadata
+            )
+            instruction.position = self._base + start
+            self.complete(body, instruction, form)
+        except HloError as error:
+            raise error.locate(None, token.start_pos or 0) from None
+        finally:
+            self._depth -= 1
+        body.instructions.append(instruction)
+        return instruction
+
+    def _operand(self, body: Body, operand: Reference | Operation) -> Instruction:
+        if isinstance(operand, Operation):
+            name = f"{operand.opcode[:-1].rstrip()}.anon"
+            nested = self._add_operation(body, name, operand, [], operand.opcode.start_pos or 0)
+            body.implied[nested] = nested
+            return nested
+        shape, token, path = operand
+        try:
+            found = body.find("#".join([token.lstrip("%"), *map(str, path)]))
+        except HloError as error:
+            raise refusal(token, error.message) from None
+        if shape is not None and static_plain(shape) is not static_plain(found.shape):
+            actual, written = found.shape.plain_text, shape.plain_text
+            raise refusal(token, f"'{found.name}' is {actual}, but is written here as {written}")
+        return found
+
+    def complete(self, body: Body, instruction: Instruction, form: Form) -> None:
+        """Do what an instruction's form leaves to be done for each instruction."""
+        if form.complete:
+            form.complete(instruction)
+        if form.after:
+            instruction.run_after(map(body.find, form.after))
+        if form.wrapped:
+            instruction.callees = (self._wrap(instruction, *form.wrapped),)
+        if instruction.opcode is Op.ASYNC_START:
+            _move_to_thread(instruction)
+
+    def _wrap(self, start: Instruction, opcode: Opcode, form: Form) -> Computation:
+        """The computation that a shorthand start implies."""
+        if not start.shape.is_tuple or len(start.shape.elements) < 2:
+            raise HloError(f"the shape of {opcode}-start is ((operands), result, ...)")
+        check_arity(opcode, len(start.operands))
+        names = Names()
+        parameters = [build.parameter(n, each.shape) for n, each in enumerate(start.operands)]
+        for parameter in parameters:
+            parameter.name, parameter.position = names.fresh("async_param"), start.position
+        root = Instruction(opcode, start.shape.elements[1], parameters, form.attrs, form.callees)
+        root.name = opcode.name
+        if form.complete:
+            form.complete(root)
+        wrapped = Computation("async_wrapped", [*parameters, root.stands_for(start)])
+        wrapped.is_implied, wrapped.position = True, start.position
+        self._computations.append(wrapped)
+        self._unnamed.append(wrapped)
+        return wrapped
+
+    def _find_callee(self, named: Any) -> Computation:
+        if isinstance(named, list):
+            body = Body("_", self._base + named[0].name.start_pos, False, None)
+            self._add_statements(body, named)
+            try:
+                self._unnamed.append(self._computation(body, None))
+            except HloError as error:
+                error.position -= self._base
+                raise
+            return self._unnamed[-1]
+        name = named.lstrip("%")
+        if name not in self.named:
+            hint = suggestion(name, list(self.named)[-1000:])
+            raise refusal(named, f"no computation {clipped(name)} is defined before this{hint}")
+        return self.named[name]
+
+    def close(self, body: Body, thread: str | None) -> None:
+        """End a computation that has a name."""
+        if body.name in self.named:
+            raise HloError(f"a second computation is called '{body.name}'", body.position)
+        self.named[body.name] = computation = self._computation(body, thread)
+        self.open_body = None
+        if body.is_entry:
+            if self.entry is not None:
+                raise HloError("the module has a second ENTRY", body.position)
+            self.entry = computation
+
+    def _computation(self, body: Body, thread: str | None) -> Computation:
+        instructions = body.instructions
+        if not instructions:
+            raise HloError(f"computation '{body.name}' has no instructions", body.position)
+        if len(body.scope) + len(body.implied) < len(instructions):
+            raise _repeated_name(body)
+        if body.implied:
+            names = Names(body.scope)
+            for instruction in body.implied.values():
+                instruction.name = names.fresh(instruction.name)
+        computation = Computation(
+            body.name, instructions, body.root, thread or "main", body.position
+        )
+        for number, parameter in enumerate(computation.parameters):
+            if (given := parameter.attrs["number"]) != number:
+                problem = (
+                    f"a second parameter {given}"
+                    if 0 <= given < number
+                    else f"no parameter {number}"
+                )
+                raise HloError(f"computation '{body.name}' has {problem}", parameter.position)
+        result = computation.root.shape
+        if isinstance(body.result, Shape) and static_plain(body.result) is not static_plain(result):
+            raise HloError(
+                f"the signature of '{body.name}' promises {body.result.plain_text},"
+                f" but its root '{computation.root.name}' is {result.plain_text}",
+                body.position,
+            )
+        self._computations.append(computation)
+        return computation
+
+    def finish(self) -> list[Computation]:
+        """All computations in the order of the text, with the implied ones named."""
+        names = Names(self.named)
+        for computation in self._unnamed:
+            computation.name = names.fresh(computation.name)
+        return self._computations
+
+
+def own_argument(opcode: Opcode, shape: Shape, argument: Any, label: str) -> dict[str, Any]:
+    """What a parameter or a constant has in its parentheses, as an attribute."""
+    if opcode is Op.PARAMETER:
+        return {"number": int(argument)}
+    return {"literal": typed_literal(static_plain(shape), argument, label)}
+
+
+def _infer(opcode: Opcode, operands: list[Instruction], form: Form) -> Shape:
+    from hlo_opt.inference import infer_shape
+
+    if form.wrapped:
+        raise HloError("an asynchronous start needs its shape")
+    return infer_shape(opcode, [each.shape for each in operands], form.attrs, form.callees)
+
+
+def _move_to_thread(start: Instruction) -> None:
+    """As in XLA, all that an asynchronous start calls runs on the thread that it names."""
+    thread = start.attrs["async_execution_thread"]
+    for callee in post_order(start.callees, Computation.callees):
+        callee.thread = thread
+
+
+def _repeated_name(body: Body) -> HloError:
+    implied = set(body.implied.values())
+    seen = set()
+    for instruction in body.instructions:
+        if instruction not in implied:
+            if instruction.name in seen:
+                break
+            seen.add(instruction.name)
+    return HloError(f"a second instruction is called '{instruction.name}'", instruction.position)

@@ -1,0 +1,262 @@
+"""Checking an instruction's attributes against its opcode, once for all that are spelled alike."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from hlo_opt.errors import HloError, HloWarning, suggestion
+from hlo_opt.ir import (
+    ANNOTATIONS,
+    NO_METADATA,
+    OPCODES,
+    TOKEN,
+    Attrs,
+    Computation,
+    Instruction,
+    Metadata,
+    Op,
+    Opcode,
+    Sharding,
+    Type,
+    array_shape,
+    tuple_shape,
+)
+from hlo_opt.ir.opcodes import ANY, CALLEE_KEYS
+from hlo_opt.text.read.syntax import Attribute
+from hlo_opt.text.values.attributes import read_value
+from hlo_opt.text.values.words import clipped, refusal
+
+_COMMON = (*ANNOTATIONS, "metadata", "control-predecessors")
+_LINKS = {"start": Op.ASYNC_START, "update": Op.ASYNC_UPDATE, "done": Op.ASYNC_DONE}
+_COPIED_INSIDE = ("backend_config", "frontend_attributes")
+# XLA reads these and keeps nothing of them.
+_IGNORED = {
+    Op.ALL_REDUCE: ("mode",),
+    Op.ALL_REDUCE_START: ("mode",),
+    Op.REDUCE_SCATTER: ("mode",),
+    Op.RAGGED_ALL_TO_ALL: ("dimensions",),
+}
+
+
+class Form(NamedTuple):
+    """All that follows an instruction's operands."""
+
+    attrs: Attrs
+    callees: tuple[Computation, ...]
+    metadata: Metadata
+    complete: Callable[[Instruction], None] | None
+    """Checks and fills in what depends on the operands and the shape."""
+    after: tuple[str, ...] = ()
+    """The names of the control predecessors."""
+    wrapped: tuple[Opcode, Form] | None = None
+    """The operation behind a shorthand such as `slice-start`."""
+
+
+def find_opcode(name: str) -> tuple[Opcode, Opcode | None]:
+    """The opcode that `name` spells, and for an asynchronous shorthand the one that it wraps."""
+    if name in OPCODES:
+        return OPCODES[name], None
+    stem, _, link = name.rpartition("-")
+    if link in _LINKS and stem in OPCODES and OPCODES[stem] not in (Op.PARAMETER, Op.CONSTANT):
+        return _LINKS[link], OPCODES[stem]
+    raise HloError(f"unknown opcode {clipped(name)}{suggestion(name, list(OPCODES))}")
+
+
+def check_arity(opcode: Opcode, count: int) -> None:
+    if opcode.arity not in (ANY, count):
+        raise HloError(
+            f"{opcode} takes {opcode.arity} operand{'s' * (opcode.arity != 1)}, not {count}"
+        )
+
+
+def read_attributes(
+    attributes: list[Attribute], allowed: list[str], owner: str, allow_unknown: bool
+) -> dict[str, Any]:
+    """The typed values by key; those that the grammar does not know go under `unknown`."""
+    values: dict[str, Any] = {}
+    seen = set()
+    for token, value in attributes:
+        key = token[:-1]
+        if key in seen:
+            raise refusal(token, f"the attribute '{key}' is given twice")
+        seen.add(key)
+        if key in allowed:
+            try:
+                values[key] = read_value(key, value)
+            except HloError as error:
+                raise error.locate(None, token.start_pos or 0) from None
+        elif token.type == "KEY" and allow_unknown:
+            values["unknown"] = (*values.get("unknown", ()), (key, value))
+        else:
+            hint = suggestion(key, allowed)
+            if token.type == "KEY" and not hint:
+                hint = "; --allow-unknown-attributes carries it along"
+            raise refusal(token, f"{owner} has no attribute {clipped(key)}{hint}")
+    return values
+
+
+class Forms:
+    """Makes forms. `find_callee` resolves a computation's name, or builds an inline one."""
+
+    def __init__(self, find_callee: Callable[[Any], Computation], allow_unknown: bool) -> None:
+        self._find_callee = find_callee
+        self._allow_unknown = allow_unknown
+
+    def read(self, name: str, attributes: list[Attribute], **arguments: Any) -> Form:
+        """The form of a `name` instruction. `arguments` is a parameter's number or a literal."""
+        opcode, wrapped = find_opcode(name)
+        subject = wrapped or opcode
+        allowed = [*subject.keys, *_COMMON, *_IGNORED.get(subject, ())]
+        if subject is Op.CUSTOM_CALL:
+            allowed.append("to_apply")
+        if opcode in _LINKS.values():
+            allowed += ["async_execution_thread", "output_to_operand_aliasing", "calls"]
+            allowed.append("async_group_id")
+        values = read_attributes(attributes, allowed, name, self._allow_unknown) | arguments
+        if values.pop("async_group_id", None) is not None:
+            warnings.warn("dropped async_group_id, which XLA no longer has", HloWarning, 2)
+        metadata = values.pop("metadata", NO_METADATA)
+        after = tuple(each.lstrip("%") for each in values.pop("control-predecessors", ()))
+        if opcode is Op.ASYNC_UPDATE or opcode is Op.ASYNC_DONE:
+            # Older dumps repeat the start's attributes.
+            values = {key: values[key] for key in (*ANNOTATIONS, "unknown") if key in values}
+        elif wrapped:
+            outer = {key: values.pop(key) for key in _of_the_start(wrapped) if key in values}
+            values.update((key, outer[key]) for key in _COPIED_INSIDE if key in outer)
+            inner = self._form(wrapped, values, metadata, ())
+            attrs = Attrs(**outer)
+            return Form(attrs, (), metadata, _completion(opcode, attrs), after, (wrapped, inner))
+        return self._form(opcode, values, metadata, after)
+
+    def _form(
+        self, opcode: Opcode, values: dict[str, Any], metadata: Metadata, after: tuple[str, ...]
+    ) -> Form:
+        for key in opcode.required:
+            if key not in values:
+                raise HloError(f"{opcode} needs the attribute {key}=")
+        if opcode is Op.CONDITIONAL:
+            _check_branches(values)
+        for key in _IGNORED.get(opcode, ()):
+            values.pop(key, None)
+        _check_values(opcode, values)
+        callees: list[Computation] = []
+        for key in (*opcode.keys, "to_apply"):
+            if key in CALLEE_KEYS and key in values:
+                named = values.pop(key)
+                callees += map(
+                    self._find_callee, named if key.endswith("_computations") else [named]
+                )
+        attrs = Attrs(**values)
+        return Form(attrs, tuple(callees), metadata, _completion(opcode, attrs), after)
+
+
+def _of_the_start(wrapped: Opcode) -> list[str]:
+    """The keys of a shorthand start that are not the wrapped operation's."""
+    keys = [*ANNOTATIONS, "unknown", "async_execution_thread"]
+    aliasing = "output_to_operand_aliasing"
+    return keys if aliasing in wrapped.keys else [*keys, aliasing]
+
+
+def _check_branches(values: dict[str, Any]) -> None:
+    given = [key for key in Op.CONDITIONAL.keys if values.get(key)]
+    if given not in (Op.CONDITIONAL.keys[:2], Op.CONDITIONAL.keys[2:]):
+        raise HloError(
+            "conditional needs true_computation= and false_computation=, or branch_computations="
+        )
+
+
+def _check_values(opcode: Opcode, values: dict[str, Any]) -> None:
+    """Two keys mean different things on different opcodes, so the grammar allows both forms."""
+    sizes = values.get("slice_sizes")
+    if sizes and isinstance(sizes[0], tuple) == (opcode is Op.GATHER):
+        form = "a list of integers" if opcode is Op.GATHER else "lists in a list"
+        raise HloError(f"the slice_sizes of {opcode} are {form}")
+    is_generator = opcode is Op.RNG_BIT_GENERATOR
+    algorithm = values.get("algorithm") or ""
+    if (algorithm or is_generator) and algorithm.startswith("rng") != is_generator:
+        raise HloError(f"{opcode} cannot have algorithm={algorithm or 'unset'}")
+
+
+def _completion(opcode: Opcode, attrs: Attrs) -> Callable[[Instruction], None] | None:
+    own = _COMPLETIONS.get(opcode)
+    if opcode is Op.COMPARE and "type" in attrs:
+        own = _drop_natural_type
+    if "sharding" not in attrs or attrs["sharding"].kind == "tuple":
+        return own
+
+    def complete(instruction: Instruction) -> None:
+        if instruction.shape.is_tuple:
+            leaves = (attrs["sharding"],) * max(len(instruction.shape.leaves), 1)
+            instruction.attrs = attrs.replace(sharding=Sharding("tuple", leaves=leaves))
+        if own:
+            own(instruction)
+
+    return complete
+
+
+def _drop_natural_type(compare: Instruction) -> None:
+    kind = compare.operands[0].shape.type
+    natural = "SIGNED" if kind.is_signed else "FLOAT" if kind.format else "UNSIGNED"
+    if compare.attrs["type"] == natural:
+        compare.attrs = compare.attrs.without("type")
+
+
+def _check_reshape(reshape: Instruction) -> None:
+    old, new = reshape.operands[0].shape, reshape.shape
+    if old.size != new.size and not old.dynamic and not new.dynamic:
+        raise HloError(
+            f"reshape cannot turn the {old.size} elements of {old.plain_text}"
+            f" into the {new.size} of {new.plain_text}"
+        )
+
+
+def _check_tuple(instruction: Instruction) -> None:
+    if not instruction.shape.is_tuple:
+        raise HloError(f"a tuple's shape is a tuple, not {instruction.shape.plain_text}")
+
+
+def _check_selector(conditional: Instruction) -> None:
+    if not conditional.operands:
+        raise HloError("conditional needs a selector")
+    if conditional.operands[0].shape.type is Type.PRED and len(conditional.callees) != 2:
+        raise HloError("a conditional on a pred has two branches")
+
+
+def _list_all_dimensions(instruction: Instruction) -> None:
+    instruction.attrs = instruction.attrs.replace(dimensions=tuple(range(instruction.shape.rank)))
+
+
+def _complete_outfeed(outfeed: Instruction) -> None:
+    outfeed.shape = TOKEN
+    if "outfeed_shape" not in outfeed.attrs:
+        outfeed.attrs = outfeed.attrs.replace(outfeed_shape=outfeed.operands[0].shape)
+
+
+def _derive_transfer_shape(transfer: Instruction) -> None:
+    """XLA takes only the data's shape from the text of a transfer, whatever else is written."""
+    opcode, operand = transfer.opcode, transfer.operands[0]
+    if opcode is Op.SEND_DONE:
+        transfer.shape = TOKEN
+        return
+    holder = operand if opcode is Op.RECV_DONE else transfer
+    if opcode is not Op.SEND and not (holder.shape.is_tuple and holder.shape.elements):
+        raise HloError(f"the shape of '{holder.name}' must be a tuple that starts with the data")
+    data = operand.shape if opcode is Op.SEND else holder.shape.elements[0]
+    context = [array_shape(Type.U32)] * (opcode in (Op.SEND, Op.RECV))
+    transfer.shape = tuple_shape([data, *context, TOKEN])
+
+
+_COMPLETIONS: dict[Opcode, Callable[[Instruction], None]] = {
+    Op.RESHAPE: _check_reshape,
+    Op.TUPLE: _check_tuple,
+    Op.CONDITIONAL: _check_selector,
+    Op.MAP: _list_all_dimensions,
+    Op.OUTFEED: _complete_outfeed,
+    Op.AFTER_ALL: lambda joined: setattr(joined, "shape", TOKEN),
+    Op.ADD_DEPENDENCY: lambda link: setattr(link, "shape", link.operands[0].shape),
+    **dict.fromkeys(
+        (Op.SEND, Op.SEND_DONE, Op.RECV, Op.RECV_DONE, Op.INFEED), _derive_transfer_shape
+    ),
+}

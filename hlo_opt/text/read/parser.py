@@ -1,0 +1,53 @@
+"""The Lark parser of `grammar/hlo.lark`."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+from lark import UnexpectedInput
+
+from hlo_opt.errors import NOWHERE, HloError
+from hlo_opt.lark_files import load_grammar
+
+_STARTS = """module more_computations remainder instructions attribute shape array literal number
+    line_parts"""
+
+
+class Parser:
+    """Parses pieces of a text by any start rule. `rules` has a method for each rule's result."""
+
+    def __init__(self, rules: object) -> None:
+        self._lark = load_grammar("hlo", _STARTS.split(), rules)
+        self.pattern = cache(self._pattern)
+        """The regular expression of a terminal."""
+
+    def _pattern(self, terminal: str, suffix: str = "") -> re.Pattern[str]:
+        return re.compile(self._lark.get_terminal(terminal).pattern.to_regexp() + suffix, re.ASCII)
+
+    def parse(self, text: str, start: str, base: int = 0) -> Any:
+        """Parse all of `text`. An error's position counts from `base`; tokens' do not."""
+        try:
+            try:
+                return self._lark.parse(text, start)
+            except UnexpectedInput as mistake:
+                raise SyntaxMistake(mistake, text) from None
+        except HloError as error:
+            if error.position != NOWHERE:
+                error.position += base
+            raise
+
+
+class SyntaxMistake(HloError):
+    """Text that the grammar does not allow. `diagnosis` puts it in the user's terms."""
+
+    def __init__(self, mistake: UnexpectedInput, text: str) -> None:
+        token = getattr(mistake, "token", None)
+        at_end = token is not None and token.type == "$END"
+        super().__init__("syntax error", len(text) if at_end else mistake.pos_in_stream or 0)
+        self._state: Any = mistake.interactive_parser
+
+    def accepted(self) -> set[str]:
+        """The terminals that could have come instead."""
+        return set(self._state.accepts())

@@ -1,0 +1,114 @@
+"""Reading a module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lark import Token
+
+from hlo_opt.errors import HloError, Source
+from hlo_opt.ir import Attrs, Index, Module, Shape, Signature
+from hlo_opt.ir.attributes import HEADER_KEYS
+from hlo_opt.ir.shape import row_major
+from hlo_opt.text.read.assembler import Assembler, Body
+from hlo_opt.text.read.dialects import tidied, without_log
+from hlo_opt.text.read.forms import read_attributes
+from hlo_opt.text.read.lines import LineReader
+from hlo_opt.text.read.parser import SyntaxMistake
+from hlo_opt.text.read.syntax import Operation, Reference, Statement, parser
+from hlo_opt.text.values.words import refusal
+
+
+def read_module(source: Source, allow_unknown_attributes: bool = False) -> Module:
+    """The module in `source`, which may have been through an editor, a web page or a log."""
+    source = tidied(source)
+    try:
+        return _read(source, Assembler(allow_unknown_attributes), allow_unknown_attributes)
+    except SyntaxMistake as mistake:
+        from hlo_opt.text.read.diagnosis import diagnose
+
+        if (stripped := without_log(source)) is None:
+            raise diagnose(mistake, source) from None
+    except HloError as error:
+        raise error.locate(source) from None
+    return read_module(stripped, allow_unknown_attributes)
+
+
+def _read(source: Source, assembler: Assembler, allow_unknown: bool) -> Module:
+    header, frames, content = parser().parse(source.text, "module")
+    name, attributes = header or ("", [])
+    values = read_attributes(attributes, list(HEADER_KEYS), "the header", allow_unknown)
+    if isinstance(content, Token):
+        position = content.start_pos or 0
+        del content  # a second copy of nearly the whole text
+        LineReader(source.text, assembler).read(position)
+    elif isinstance(content, Statement):
+        _wrap_lone_instruction(content, assembler)
+        name, values = "_", {"is_scheduled": True}
+    else:
+        assembler.add_definitions(content, 0)
+    computations = assembler.finish()
+    entry = assembler.entry or computations[-1]
+    is_scheduled = values.pop("is_scheduled", False)
+    attrs = Attrs(**values)
+    module = Module(
+        name or f"module_{entry.name}", computations, entry, attrs, is_scheduled, frames, source
+    )
+    if "entry_computation_layout" not in attrs:
+        _forget_layouts_as_xla_does(module, values)
+    elif assembler.entry is None:
+        _check_not_cut_off(module, source)
+    return module
+
+
+def _wrap_lone_instruction(statement: Statement, assembler: Assembler) -> None:
+    """Give one instruction a computation, with a parameter for each operand."""
+    named = [each for each in statement.operation.arguments if isinstance(each, Reference)]
+    if bare := [each.name for each in named if each.shape is None]:
+        listed = ", ".join(dict.fromkeys(name.lstrip("%") for name in bare[:8]))
+        raise refusal(
+            bare[0],
+            f"an instruction on its own needs a shape before each operand; give one to {listed}",
+        )
+    distinct = {each.name.lstrip("%"): each for each in named}
+    opcode = statement.operation.opcode.update(value="parameter(")
+    parameters = [
+        Statement(None, each.name, Operation(each.shape, opcode, [number]), [])
+        for number, each in enumerate(distinct.values())
+    ]
+    body = Body("_", 0, True, None)
+    assembler.add_statements(body, [*parameters, statement], 0)
+    assembler.close(body, None)
+
+
+def _forget_layouts_as_xla_does(module: Module, written: dict[str, Any]) -> None:
+    """With any of these keys in the header, XLA's entry layout is the default one."""
+    keys = ("alias_passthrough_params", "replica_count", "num_partitions")
+    if any(key in module.attrs for key in keys) or any("spmd" in key for key in written):
+        parameters, result = module.attrs["entry_computation_layout"]
+        layout = Signature(tuple(map(_row_major, parameters)), _row_major(result))
+        module.attrs = module.attrs.replace(entry_computation_layout=layout)
+
+
+def _row_major(shape: Shape) -> Shape:
+    def reset(_index: Index, leaf: Shape) -> Shape:
+        if not leaf.is_array:
+            return leaf
+        return leaf.with_layout(
+            row_major(leaf.rank)._replace(element_bits=leaf.layout.element_bits)
+        )
+
+    return shape.map_leaves(reset)
+
+
+def _check_not_cut_off(module: Module, source: Source) -> None:
+    """Without an ENTRY the last computation is taken for it, which hides a file's missing end."""
+    parameters, result = module.attrs["entry_computation_layout"]
+    last = module.entry
+    declared = [shape.plain for shape in (*parameters, result)]
+    if declared != [each.shape.plain for each in (*last.parameters, last.root)]:
+        raise HloError(
+            f"the file seems to be cut off: it has no ENTRY, and its last computation"
+            f" '{last.name}' does not match the header's entry_computation_layout",
+            len(source.text.rstrip()) - 1,
+        )

@@ -1,0 +1,1 @@
+"""The spelling of literals, shardings and other values: each file reads and writes one kind."""

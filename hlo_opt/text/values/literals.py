@@ -1,0 +1,181 @@
+"""The values of constants."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from hlo_opt.errors import HloError, HloWarning
+from hlo_opt.ir import ElementType, Literal, Shape, Type, array_shape
+from hlo_opt.ir.floats import FloatFormat
+from hlo_opt.text.values.words import clipped
+
+
+class Group(NamedTuple):
+    """Literals in parentheses: a tuple, or a complex number."""
+
+    parts: list[Any]
+
+
+_MAX_IMPLIED_ELEMENTS = 1 << 20
+
+ELIDED = ...
+"""What `{...}` is read as. A scalar is read as its word, and braces as a list."""
+
+
+def read_literal(shape: Shape, syntax: Any, label: str, is_scalar: Callable[[str], Any]) -> Literal:
+    """Give the parsed value its type. `label` names it if it is unknown."""
+    if not shape.is_array and not shape.is_tuple:
+        raise HloError(f"a constant cannot have the type {shape}")
+    if syntax is ELIDED and shape.size and (shape.dims or shape.is_tuple):
+        return Literal.unknown(shape, label)
+    if shape.is_tuple:
+        parts = [ELIDED] * len(shape.elements) if syntax is ELIDED else None
+        parts = syntax.parts if isinstance(syntax, Group) else parts
+        if parts is None or len(parts) != len(shape.elements):
+            raise HloError(f"expected {len(shape.elements)} values in parentheses for {shape}")
+        numbered = enumerate(zip(shape.elements, parts, strict=True))
+        return Literal.of_tuple(
+            [read_literal(each, part, f"{label}#{n}", is_scalar) for n, (each, part) in numbered]
+        )
+    if shape.dims and isinstance(syntax, str):
+        return _first_element_only(
+            shape, read_literal(array_shape(shape.type), syntax, "", is_scalar)
+        )
+    words = [] if syntax is ELIDED and shape.dims else _flatten(shape, syntax)
+    patterns = {}
+    for word in dict.fromkeys(words):
+        if not is_scalar(word):
+            raise HloError(f"{clipped(word)} is not a number")
+        patterns[word] = _pattern(shape.type.component, word)
+    return Literal.of_patterns(shape, list(map(patterns.__getitem__, words)))
+
+
+def _first_element_only(shape: Shape, first: Literal) -> Literal:
+    """XLA takes a scalar for an array's first element, and fills the rest with zeros."""
+    assert first.data is not None
+    if not 0 < shape.size <= _MAX_IMPLIED_ELEMENTS:
+        raise HloError(
+            f"a constant of {shape.plain_text} needs its values in braces, or a broadcast"
+        )
+    if shape.size > 1 and any(first.data):
+        message = f"{shape.plain_text} constant({literal_text(first)}) sets only the first element"
+        warnings.warn(f"{message}, as in XLA; the rest are zero", HloWarning, 2)
+    return Literal(shape, first.data.ljust(shape.size * shape.type.bytes, b"\0"))
+
+
+def _flatten(shape: Shape, syntax: Any) -> list[str]:
+    level = [syntax]
+    for dim, size in enumerate(shape.dims):
+        for row in level:
+            if not isinstance(row, list) or len(row) != size:
+                found = len(row) if isinstance(row, list) else "no braces"
+                raise HloError(
+                    f"dimension {dim} of {shape.plain_text} has {size} elements, but the constant"
+                    f" has {found} there"
+                )
+        level = [item for row in level for item in row]
+    if shape.type.is_complex:
+        if not all(isinstance(item, Group) and len(item.parts) == 2 for item in level):
+            raise HloError("a complex number is written (real, imaginary)")
+        level = [part for item in level for part in item.parts]
+    if not all(isinstance(item, str) for item in level):
+        raise HloError(f"the constant is nested more deeply than {shape.plain_text}")
+    return level
+
+
+def _pattern(kind: ElementType, word: str) -> int:
+    if word in ("true", "false"):
+        if kind is not Type.PRED:
+            raise HloError(f"{word} is not a value of {kind}")
+        return int(word == "true")
+    if kind.format:
+        return _float_pattern(kind, kind.format, word)
+    if not word.lstrip("-").isdigit():
+        raise HloError(f"{clipped(word)} is not a value of {kind}, which takes integers")
+    # XLA reads 64 bits and takes them as signed or not, as the type needs.
+    least, greatest = (-(1 << 63), (1 << 64) - 1) if kind.bits == 64 else kind.range
+    if len(word) <= 20 and kind is Type.PRED:
+        return int(int(word) != 0)
+    if len(word) > 20 or not least <= int(word) <= greatest:
+        raise HloError("{} is outside {}, {} to {}".format(clipped(word), kind, *kind.range))
+    return int(word) & (1 << kind.bits) - 1
+
+
+def _float_pattern(kind: ElementType, form: FloatFormat, word: str) -> int:
+    number, _, payload = word.partition("(")
+    value = float(number)
+    pattern = form.encode(value)
+    if payload:
+        mantissa = int(payload[:-1], 16)
+        if form.style != "ieee" or not 0 < mantissa <= form.mantissa_mask:
+            raise HloError(f"{clipped(word)} is not a NaN of {kind}")
+        return pattern & ~form.mantissa_mask | mantissa
+    if not number.endswith(("inf", "nan")) and not math.isfinite(form.decode(pattern)):
+        raise HloError(f"{clipped(word)} is outside the range of {kind}")
+    return pattern
+
+
+def literal_text(literal: Literal) -> str:
+    """The value as it stands in `constant(...)`."""
+    shape = literal.shape
+    if literal.label:
+        return "{...}"
+    if shape.is_tuple:
+        return f"( {', '.join(map(literal_text, literal.elements))} )"
+    words = _words(literal)
+    if shape.rank == 0:
+        return ("false", "true")[int(words[0])] if shape.type is Type.PRED else words[0]
+    *outer, length = shape.dims
+    left, right = ("{ ", " }") if outer and length > 1 else ("{", "}")
+    rows = (words[row * length : (row + 1) * length] for row in range(math.prod(outer)))
+    level = [f"{left}{', '.join(row)}{right}" for row in rows]
+    for depth in reversed(range(len(outer))):
+        size, rows_below = outer[depth], level
+        level = []
+        for row in range(math.prod(outer[:depth])):
+            inside = ", ".join(rows_below[row * size : (row + 1) * size])
+            if depth and shape.rank > 3:
+                inside = f"/*i{depth - 1}={row % outer[depth - 1]}*/ {inside}".rstrip()
+            level.append(f"{{ {inside} }}")
+    return level[0]
+
+
+def shaped_literal_text(literal: Literal) -> str:
+    """The value with its shape, as in `literal=`."""
+    if literal.shape.is_tuple:
+        return f"( {', '.join(map(shaped_literal_text, literal.elements))} )"
+    return f"{literal.shape} {literal_text(literal)}"
+
+
+def static_plain(shape: Shape) -> Shape:
+    """The shape of the literal in a constant of `shape`."""
+    if shape.is_static:
+        return shape.plain
+    return shape.map_leaves(lambda _, leaf: array_shape(leaf.type, leaf.dims))
+
+
+def _words(literal: Literal) -> list[str]:
+    kind = literal.shape.type
+    if not kind.format:
+        return [str(int(value)) for value in literal.values()]
+    patterns = literal.patterns()
+    spelled = {pattern: _float_text(kind.format, pattern) for pattern in set(patterns)}
+    words = list(map(spelled.__getitem__, patterns))
+    return list(map("({}, {})".format, words[::2], words[1::2])) if kind.is_complex else words
+
+
+def _float_text(form: FloatFormat, pattern: int) -> str:
+    value = form.decode(pattern)
+    if math.isnan(value):
+        text = "-nan" if pattern & form.sign else "nan"
+        if form.style == "ieee" and pattern & ~form.sign != form.nan:
+            text += f"({pattern & form.mantissa_mask:#x})"
+        return text
+    for digits in form.digits:
+        text = f"{value:.{digits}g}"
+        if form.encode(float(text)) == pattern:
+            break
+    return text

@@ -1,0 +1,76 @@
+"""Numbers and strings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from hlo_opt.errors import HloError
+from hlo_opt.ir.strings import quote
+
+if TYPE_CHECKING:
+    from lark import Token
+
+MAX_NESTING = 64
+"""How deep tuples, operands and inline computations may nest."""
+
+_C_ESCAPES = dict(zip(b"abfnrtv\\?'\"", b"\a\b\f\n\r\t\v\\?'\"", strict=True))
+
+
+def refusal(token: Token, message: str) -> HloError:
+    """An error at `token`."""
+    return HloError(message, token.start_pos or 0)
+
+
+def clipped(word: str) -> str:
+    """A word of the user's in quotes, cut short if it is long."""
+    return f"'{word if len(word) <= 60 else word[:57] + '...'}'"
+
+
+def read_ints(text: str) -> tuple[int, ...]:
+    """Numbers joined by commas, without their brackets."""
+    return tuple(map(int, text.split(","))) if text else ()
+
+
+def ints_text(numbers: Iterable[int]) -> str:
+    return ",".join(map(str, numbers))
+
+
+def real_text(value: float) -> str:
+    """XLA's six digits, or more where those would lose some."""
+    text = f"{value:g}"
+    return text if float(text) == value else repr(value)
+
+
+def read_string(token: Token) -> str:
+    """The value of a quoted string with C escapes."""
+    if "\\" not in token:
+        return token[1:-1]
+
+    def unescape(match: re.Match[bytes]) -> bytes:
+        code = match[1]
+        try:
+            if code[:1] in b"uU":
+                return chr(int(code[1:], 16)).encode()
+            if code[:1] in b"xX":
+                return bytes([int(code[1:], 16)])
+            return bytes([_C_ESCAPES.get(code[0]) or int(code, 8)])
+        except (ValueError, OverflowError):
+            raise refusal(token, f"bad escape \\{code.decode('latin-1')} in a string") from None
+
+    escape = rb"\\([0-7]{1,3}|[xX][0-9a-fA-F]+|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|(?s:.))"
+    data = re.sub(escape, unescape, token[1:-1].encode("utf-8", "surrogateescape"))
+    return data.decode("utf-8", "surrogateescape")
+
+
+def opaque_text(value: str) -> str:
+    """A string that is one balanced `{...}` bare, and any other in quotes."""
+    if value[:1] != "{" or value[-1] != "}" or not value.replace("\n", "").isprintable():
+        return quote(value)
+    depth = 0
+    for mark in re.findall(r'"[^"\\]*(?:\\(?s:.)[^"\\]*)*"|([{}"])', value[1:-1]):
+        depth += (mark == "{") - (mark == "}")
+        if depth < 0 or mark == '"':
+            return quote(value)
+    return quote(value) if depth else value

@@ -1,0 +1,185 @@
+"""Printing a module as it is stored."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from hlo_opt.ir import Attrs, Computation, Instruction, Module, Op, Opcode, Type
+from hlo_opt.ir.attributes import HEADER_KEYS
+from hlo_opt.ir.opcodes import CALLEE_KEYS
+from hlo_opt.ir.shape import join_indexed
+from hlo_opt.ir.strings import quote
+from hlo_opt.text.values.attributes import attribute_text
+from hlo_opt.text.values.literals import literal_text
+from hlo_opt.text.write.shorthand import Choice, as_read, never, shorthands
+
+# Without a `%` these would not be read as names.
+_KEYWORDS = frozenset(
+    """HloModule ENTRY ROOT FileNames FunctionNames FileLocations StackFrames true false inf nan
+    maximal replicated manual unknown unreduced shard_as shard_like
+    last_tile_dim_replicate""".split()
+)
+
+
+class _Pieces(NamedTuple):
+    """The text that an opcode and its attributes give, cut where other things go between."""
+
+    opening: str
+    before_callees: str
+    before_edges: str
+    before_metadata: str
+    end: str
+
+
+def module_text(module: Module, short: bool = False, shorthand: Choice = as_read) -> str:
+    """The long form, or the short one without `%`, signatures and metadata."""
+    return _Printer(module, short, shorthand).text()
+
+
+def instruction_text(instruction: Instruction) -> str:
+    """One instruction in the long form, without metadata."""
+    printer = _Printer(Module("", [Computation("", [instruction])]), False, never)
+    return f"%{instruction.name} = {printer.operation(instruction, '')}".rstrip()
+
+
+class _Printer:
+    def __init__(self, module: Module, short: bool, shorthand: Choice) -> None:
+        self._module = module
+        self._short = short
+        self._wrapped, self._hidden = shorthands(module, shorthand)
+        self._pieces: dict[tuple[Opcode, Attrs], _Pieces] = {}
+        self._usual: dict[Opcode, dict[Attrs, tuple[str, str, str]]] = {}
+
+    def text(self) -> str:
+        module = self._module
+        out = [f"HloModule {module.name}", ", is_scheduled=true" * module.is_scheduled]
+        keys = (key for key in (*HEADER_KEYS, "unknown") if key in module.attrs)
+        out += [attribute_text(key, module.attrs[key]) for key in keys]
+        out.append("\n\n")
+        if module.frames and not self._short:
+            out.append(f"{module.frames.text}\n\n")
+        for computation in module.computations:
+            if computation not in self._hidden:
+                self._computation(computation, out)
+        return "".join(out)
+
+    def _computation(self, computation: Computation, out: list[str]) -> None:
+        entry = "ENTRY " * (computation is self._module.entry)
+        root = computation.root
+        if self._short:
+            out.append(f"{entry}{self._name(computation)} {{\n")
+            out += [
+                f"  {'ROOT ' * (each is root)}{self._name(each)} = {self.operation(each, '')}"
+                for each in computation.instructions
+            ]
+        else:
+            listed = ", ".join([f"{p.name}: {p.shape.plain_text}" for p in computation.parameters])
+            out.append(f"{entry}%{computation.name} ({listed}) -> {root.shape.plain_text} {{\n")
+            self._long_lines(computation, out)
+        thread = computation.thread
+        out.append("}\n\n" if thread == "main" else f"}}, execution_thread={quote(thread)}\n\n")
+
+    def _long_lines(self, computation: Computation, out: list[str]) -> None:
+        """Most instructions have up to two operands and no other edges; those take a short cut."""
+        usual, root, wrapped, append = self._usual, computation.root, self._wrapped, out.append
+        for each in computation.instructions:
+            lead = "  ROOT %" if each is root else "  %"
+            operands = each.operands
+            count = len(operands)
+            if count > 2 or each.callees or each.control_predecessors or each in wrapped:
+                append(f"{lead}{each.name} = {self.operation(each, each.metadata.text)}")
+                continue
+            try:
+                opening, closing, end = usual[each.opcode][each.attrs]
+            except KeyError:
+                opening, *middle, end = self._cut(each.opcode, each.attrs)
+                closing = "".join(middle)
+                usual.setdefault(each.opcode, {})[each.attrs] = opening, closing, end
+            if count == 1:
+                names = f"%{operands[0].name}"
+            else:
+                names = f"%{operands[0].name}, %{operands[1].name}" if count else ""
+            append(
+                f"{lead}{each.name} = {each.shape.text}{opening}{names}{closing}"
+                f"{each.metadata.text}{end}"
+            )
+
+    def operation(self, instruction: Instruction, metadata: str) -> str:
+        """All of a line after the `=`."""
+        subject = self._wrapped.get(instruction)
+        if subject is None:
+            subject = instruction
+            pieces = self._cut(instruction.opcode, instruction.attrs)
+        else:
+            pieces = self._cut_shorthand(instruction, subject)
+        opening, before_callees, before_edges, before_metadata, end = pieces
+        if self._short:
+            operands = ", ".join(map(self._name, instruction.operands))
+        else:
+            operands = join_indexed([f"%{each.name}" for each in instruction.operands])
+        callees = self._callees(subject) if instruction.callees and subject.callees else ""
+        edges = instruction.control_predecessors
+        return (
+            f"{instruction.shape.text}{opening}{operands}{before_callees}{callees}{before_edges}"
+            f"{f', control-predecessors={self._list(edges)}' if edges else ''}"
+            f"{before_metadata}{metadata}{end}"
+        )
+
+    def _name(self, named: Instruction | Computation) -> str:
+        return named.name if self._short and named.name not in _KEYWORDS else f"%{named.name}"
+
+    def _list(self, named: tuple[Instruction, ...] | tuple[Computation, ...]) -> str:
+        return f"{{{', '.join(map(self._name, named))}}}"
+
+    def _callees(self, instruction: Instruction) -> str:
+        keys = [key for key in instruction.opcode.keys if key in CALLEE_KEYS]
+        if instruction.opcode is Op.CONDITIONAL:
+            keys = keys[:2] if instruction.operands[0].shape.type is Type.PRED else keys[2:]
+        if keys[0].endswith("_computations"):
+            return f", {keys[0]}={self._list(instruction.callees)}"
+        pairs = zip(keys, instruction.callees, strict=True)
+        return "".join([f", {key}={self._name(callee)}" for key, callee in pairs])
+
+    def _cut(self, opcode: Opcode, attrs: Attrs) -> _Pieces:
+        if known := self._pieces.get((opcode, attrs)):
+            return known
+        argument = ""
+        if opcode is Op.PARAMETER:
+            argument = attrs["number"]
+        elif opcode is Op.CONSTANT:
+            argument = literal_text(attrs["literal"])
+        own: list[list[str]] = [[], []]
+        side = 0
+        for key in opcode.keys:
+            if key in CALLEE_KEYS:
+                side = 1
+            elif key != "result_accuracy" and (key in attrs or key not in opcode.optional):
+                own[side].append(attribute_text(key, attrs[key]))
+        pieces = self._pieces[opcode, attrs] = _Pieces(
+            f" {opcode}({argument}",
+            f"){''.join(own[0])}",
+            "".join(own[1]) + _text_of(attrs, "unknown", "sharding", "frontend_attributes"),
+            _text_of(attrs, "statistics", "result_accuracy", "origin"),
+            _text_of(attrs, "backend_config") + "\n",
+        )
+        return pieces
+
+    def _cut_shorthand(self, link: Instruction, wrapped: Instruction) -> _Pieces:
+        aliasing, thread = "output_to_operand_aliasing", "async_execution_thread"
+        pieces = self._cut(link.opcode, link.attrs.without(aliasing, thread))
+        opening = f" {wrapped.opcode}{link.opcode.name.removeprefix('async')}("
+        if link.opcode is not Op.ASYNC_START:
+            return pieces._replace(opening=opening)
+        own = {key: wrapped.attrs[key] for key in wrapped.opcode.keys if key in wrapped.attrs}
+        inner = self._cut(wrapped.opcode, Attrs(**own))
+        return _Pieces(
+            opening,
+            f"){_text_of(link.attrs, thread)}{inner.before_callees[1:]}",
+            f"{inner.before_edges}{_text_of(link.attrs, aliasing)}{pieces.before_edges}",
+            pieces.before_metadata + inner.before_metadata,
+            pieces.end,
+        )
+
+
+def _text_of(attrs: Attrs, *keys: str) -> str:
+    return "".join([attribute_text(key, attrs[key]) for key in keys if key in attrs])

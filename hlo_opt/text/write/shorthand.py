@@ -1,0 +1,65 @@
+"""Which asynchronous operations print as `slice-start` and the like."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from hlo_opt.ir import ANNOTATIONS, OPCODES, Computation, Instruction, Module, Op
+
+Choice = Callable[[Instruction], bool]
+"""Whether an `async-start` is to be printed in shorthand."""
+
+
+def as_read(start: Instruction) -> bool:
+    return start.callees[0].is_implied and where_exact(start)
+
+
+def where_exact(start: Instruction) -> bool:
+    return where_possible(start) and not left_out(start)
+
+
+def where_possible(start: Instruction) -> bool:
+    """`copy-start` and the starts of three collectives are other opcodes, so they have none."""
+    callee = start.callees[0]
+    opcode = callee.root.opcode
+    return (
+        len(callee.instructions) == len(callee.parameters) + 1
+        and opcode not in (Op.PARAMETER, Op.CONSTANT)
+        and f"{opcode}-start" not in OPCODES
+    )
+
+
+def never(_start: Instruction) -> bool:
+    return False
+
+
+def left_out(start: Instruction) -> list[str]:
+    """What would not read back from the shorthand."""
+    callee, aliasing = start.callees[0], "output_to_operand_aliasing"
+    root = callee.root
+    keys = [key for key in (*ANNOTATIONS, "unknown") if key in root.attrs]
+    lost = [key for key in keys if root.attrs[key] != start.attrs[key]]
+    if root.operands != callee.parameters or root.control_predecessors:
+        lost.append("order of operands")
+    if aliasing in start.attrs and aliasing in root.opcode.keys:
+        lost.append(f"owner of {aliasing}")
+    return lost
+
+
+def shorthands(
+    module: Module, choose: Choice
+) -> tuple[dict[Instruction, Instruction], set[Computation]]:
+    """The wrapped operation of each link that prints so, and the computations that this hides."""
+    wrapped: dict[Instruction, Instruction] = {}
+    if choose is as_read and not any(each.is_implied for each in module.computations):
+        return wrapped, set()
+    hidden, shown = set(), {module.entry}
+    for each in module.instructions():
+        if each.opcode is Op.ASYNC_START and choose(each):
+            wrapped[each] = each.callees[0].root
+            hidden.add(each.callees[0])
+        elif each.opcode in (Op.ASYNC_UPDATE, Op.ASYNC_DONE) and each.operands[0] in wrapped:
+            wrapped[each] = wrapped[each.operands[0]]
+        else:
+            shown.update(each.callees)
+    return wrapped, hidden - shown

@@ -1,0 +1,61 @@
+"""XLA's print flags, each as a change to a copy of the module that is fit only for printing."""
+
+from __future__ import annotations
+
+import warnings
+
+from hlo_opt.errors import HloWarning
+from hlo_opt.ir import NO_METADATA, Literal, Module, Op, Sharding
+
+_LARGEST_SMALL_CONSTANT = 10
+
+
+def drop_metadata(module: Module) -> None:
+    def bare(sharding: Sharding) -> Sharding:
+        return sharding._replace(metadata=(), leaves=tuple(map(bare, sharding.leaves)))
+
+    module.frames = None
+    for instruction in module.instructions():
+        instruction.metadata = NO_METADATA
+        if "sharding" in instruction.attrs:
+            instruction.attrs = instruction.attrs.replace(
+                sharding=bare(instruction.attrs["sharding"])
+            )
+
+
+def elide_large_constants(module: Module) -> None:
+    count = 0
+    for each in module.instructions():
+        shape = each.shape
+        is_large = shape.size > (0 if shape.is_tuple else _LARGEST_SMALL_CONSTANT)
+        if each.opcode is Op.CONSTANT and is_large and each.attrs["literal"].is_known:
+            each.attrs = each.attrs.replace(literal=Literal.unknown(shape, each.name))
+            count += 1
+    if count:
+        warnings.warn(f"dropped the values of {count} large constant(s), as asked", HloWarning, 2)
+
+
+def inline_stack_frames(module: Module) -> None:
+    for instruction in module.instructions():
+        metadata = instruction.metadata
+        if module.frames and (call := module.frames.call(metadata["stack_frame_id"])):
+            instruction.metadata = metadata.replace(
+                source_file=call.file,
+                source_line=call.location.line,
+                source_column=call.location.column,
+                stack_frame_id=0,
+            )
+
+
+def compact_elements(module: Module) -> None:
+    """Name each `get-tuple-element` `t#0` and leave its line out, unless more hangs on it."""
+    for computation in module.computations:
+        kept = computation.with_control_edges() | {computation.root}
+        kept.update(each for each, users in computation.users().items() if not users)
+        lines = []
+        for each in computation.instructions:
+            if each.opcode is Op.GET_TUPLE_ELEMENT and len(each.attrs) == 1 and each not in kept:
+                each.name = f"{each.operands[0].name}#{each.attrs['index']}"
+            else:
+                lines.append(each)
+        computation.instructions = lines
