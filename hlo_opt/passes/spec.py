@@ -6,6 +6,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple, NewType
 
+from hlo_opt.errors import UsageError
+
 Size = NewType("Size", int)
 """The type of an option that counts bytes, so that users may write `64MiB`."""
 
@@ -16,6 +18,7 @@ class Pass(NamedTuple):
     The pass itself is a function `run(module, *, option: type = default) -> bool` that changes the
     module and says whether it did. Its keyword-only parameters are the options: `bool`, `int`,
     `float`, `str`, `Size` or a `typing.Literal`, perhaps `| None`, inside `Annotated[..., "help"]`.
+    A function among the annotations checks the value before anything runs, and raises UsageError.
     The docstring of the function, or else of its module, is the text of `--help-pass`.
     """
 
@@ -43,3 +46,14 @@ class Pass(NamedTuple):
             import_module(f"hlo_opt.passes.{path}"), function or "run"
         )
         return run
+
+
+def between(least: float, greatest: float | None = None) -> Callable[[float], None]:
+    """A check of an option's range, for `Annotated[int, "help", between(1, 32)]`."""
+
+    def check(value: float) -> None:
+        if value < least or (greatest is not None and value > greatest):
+            bound = f"at least {least}" if greatest is None else f"from {least} to {greatest}"
+            raise UsageError(f"it must be {bound}")
+
+    return check

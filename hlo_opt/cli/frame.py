@@ -1,0 +1,89 @@
+"""What all commands share: finding a subcommand, XLA's spellings, and how a run ends."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import click
+
+from hlo_opt.cli import SUBCOMMANDS
+from hlo_opt.errors import HloError, HloWarning, UsageError
+
+FAILED, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+def tell(text: str) -> None:
+    """Write a line to standard error."""
+    print(text, file=sys.stderr)
+
+
+@contextmanager
+def _plain_endings() -> Iterator[None]:
+    def show(message: Warning | str, *_details: Any, **_more: Any) -> None:
+        if (text := f"warning: {message}") not in shown:
+            shown.add(text)
+            tell(text)
+
+    shown: set[str] = set()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", HloWarning)
+            warnings.showwarning = show
+            yield
+    except HloError as error:
+        tell(str(error))
+        sys.exit(BAD_USAGE if isinstance(error, UsageError) else FAILED)
+    except MemoryError:
+        tell("error: out of memory")
+        sys.exit(FAILED)
+    except BrokenPipeError:
+        sys.exit(PIPE_CLOSED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+
+
+class MainCommand(click.Command):
+    """`hlo-opt [OPTIONS] FILE`, unless the first word names a subcommand."""
+
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any
+    ) -> click.Context:
+        with _plain_endings():
+            if args and args[0] in SUBCOMMANDS:
+                command: click.Command = import_module(f"hlo_opt.cli.{args[0]}").command
+                return command.make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
+            return super().make_context(info_name, self._respelled(args), parent, **extra)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _plain_endings():
+            return super().invoke(ctx) if ctx.command is self else ctx.command.invoke(ctx)
+
+    def _respelled(self, args: list[str]) -> list[str]:
+        """XLA writes `--flag=true` and `--flag=0`, and has hundreds of options for its backends."""
+        options = {name: each for each in self.params for name in each.opts}
+        kept: list[str] = []
+        ignored = []
+        for index, word in enumerate(args):
+            name, has_value, value = word.partition("=")
+            option = options.get(name)
+            if word == "--":
+                return kept + args[index:]
+            if option is None and name.startswith(("--xla_", "--debug_options_file")):
+                ignored.append(name)
+            elif isinstance(option, click.Option) and option.is_flag and has_value:
+                kept += [name] if click.BOOL.convert(value, option, None) else option.secondary_opts
+            else:
+                kept.append(word)
+        if ignored:
+            warnings.warn(f"ignoring {', '.join(dict.fromkeys(ignored))}", HloWarning, 2)
+        return kept
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Subcommands (hlo-opt NAME --help)"):
+            formatter.write_dl(list(SUBCOMMANDS.items()))
+        super().format_epilog(ctx, formatter)

@@ -1,0 +1,92 @@
+"""`hlo-opt [OPTIONS] FILE`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hlo_opt.cli import xla_flags
+from hlo_opt.cli.frame import MainCommand
+from hlo_opt.files import read_source, write_text
+from hlo_opt.pipeline.job import Job
+from hlo_opt.text.write.styles import STYLES
+
+if TYPE_CHECKING:
+    from hlo_opt.pipeline.runner import Observer
+
+
+def _pass_names(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    from hlo_opt.passes import all_passes
+
+    before, comma, last = typed.rpartition(",")
+    return [before + comma + row.name for row in all_passes() if row.name.startswith(last)]
+
+
+@click.command(cls=MainCommand, context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("file", required=False, type=click.Path(allow_dash=True, readable=False))
+@click.option(
+    "--passes",
+    default="",
+    metavar="PIPELINE",
+    shell_complete=_pass_names,
+    help="As in a,b{key=value},fix(c,d).",
+)
+@click.option("-o", "--o", "--output", "output", default="-", type=click.Path(), help="Write here.")
+@click.option("--print", "style", type=click.Choice(STYLES), default="long", help="How to print.")
+@click.option("--split-input-file", is_flag=True, help="Treat the pieces between // ----- apart.")
+@click.option("--allow-unknown-attributes", is_flag=True, help="Carry them along untouched.")
+@click.option("--verify/--no-verify", default=True, help="Verify input and result of the passes.")
+@click.option("--print-after-all", is_flag=True, help="Show the module after each pass, on stderr.")
+@click.option("--diff", is_flag=True, help="Show what the passes changed, on stderr.")
+@click.option("--stats", is_flag=True, help="Show each pass's time and effect, on stderr.")
+@click.option("--list-passes", is_flag=True, help="Print the names of the passes.")
+@click.option("--help-pass", metavar="NAME", shell_complete=_pass_names, help="Describe a pass.")
+@xla_flags.xla_flags
+@click.version_option(package_name="hlo-opt", message="hlo-opt %(version)s")
+def command(file: str | None, output: str, passes: str, style: str, **flags: Any) -> None:
+    """Read the HLO text in FILE (- for standard input), run passes on it, and print it.
+
+    Exit status: 0 done, 1 bad input or a failed check, 2 bad usage.
+    """
+    if flags["list_passes"] or flags["help_pass"] or flags["list_stages"]:
+        from hlo_opt.cli import pass_help
+
+        return write_text("-", pass_help.answer(flags))
+    if file is None:
+        raise click.UsageError("give a FILE, or - for standard input")
+    xla_flags.refuse_backends(flags, bool(passes))
+    job = Job(
+        passes,
+        "short" if style == "long" and not flags["dump_hlo_as_long_text"] else style,
+        xla_flags.print_options(flags),
+        flags["verify"],
+        flags["split_input_file"],
+        flags["allow_unknown_attributes"],
+    )
+    with ExitStack() as stack:
+        observers = _observers(job, flags, stack)
+        text = job.run(read_source(file), observers)
+    return write_text(output, text)
+
+
+def _observers(job: Job, flags: dict[str, Any], stack: ExitStack) -> list[Observer]:
+    """Those who watch the passes. Each has its last word when `stack` closes."""
+    if not job.passes:
+        return []
+    from hlo_opt.cli import watchers
+    from hlo_opt.pipeline.plan import read_plan
+
+    plan = read_plan(job.passes)  # A mistake in it is reported before any input is waited for.
+    observers: list[Observer] = []
+    if flags["print_after_all"]:
+        observers.append(watchers.PrintAfterAll(job))
+    if flags["diff"]:
+        observers.append(watchers.ShowDiff(job))
+    if flags["stats"]:
+        observers.append(stack.enter_context(watchers.Statistics()))
+    if sys.stderr.isatty():
+        observers.append(stack.enter_context(watchers.ProgressBar(len(plan))))
+    return observers

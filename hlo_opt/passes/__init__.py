@@ -1,0 +1,57 @@
+"""The table of passes. Each folder lists its own, so that listing them imports no pass."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+
+from hlo_opt.errors import UsageError, suggestion
+from hlo_opt.passes.spec import Pass, Size
+
+__all__ = ["Pass", "Size", "all_passes", "find_pass", "register"]
+
+TOPICS = (
+    "cleanup",
+    "calls",
+    "order",
+    "check",
+    "simplify",
+    "control_flow",
+    "dma",
+    "scoreboard",
+)
+
+
+def _key(name: str) -> str:
+    return name.replace("_", "-")
+
+
+@cache
+def _table() -> dict[str, Pass]:
+    rows = [row for topic in TOPICS for row in import_module(f"{__name__}.{topic}").PASSES]
+    return {_key(name): row for row in rows for name in (row.name, *row.aliases)}
+
+
+def register(row: Pass) -> None:
+    """Add a pass of your own."""
+    for name in (row.name, *row.aliases):
+        if _key(name) in _table():
+            raise UsageError(f"there is already a pass called '{name}'")
+        _table()[_key(name)] = row
+
+
+def all_passes() -> list[Pass]:
+    """Every pass, by name."""
+    return sorted({row.name: row for row in _table().values()}.values(), key=lambda row: row.name)
+
+
+def find_pass(name: str) -> Pass:
+    """The pass called `name`, in which `-` and `_` are the same."""
+    if row := _table().get(_key(name)):
+        return row
+    from hlo_opt.passes.xla_only import XLA_ONLY
+
+    if _key(name) in map(_key, XLA_ONLY):
+        raise UsageError(f"'{name}' is an XLA pass that hlo-opt does not have")
+    hint = suggestion(_key(name), list(_table())) or "; --list-passes shows them all"
+    raise UsageError(f"unknown pass '{name}'{hint}")

@@ -1,0 +1,18 @@
+"""Passes that change the call graph."""
+
+from hlo_opt.passes.spec import Pass
+
+PASSES = (
+    Pass("call-inliner", "calls.inline:inline_calls", "Replace calls by their bodies."),
+    Pass("defuser", "calls.inline:defuse", "Replace fusions by their instructions."),
+    Pass(
+        "flatten-call-graph",
+        "calls.unshare:unshare_control_flow",
+        "Give each call, loop and branch its own computations.",
+    ),
+    Pass(
+        "computation-deduplicator",
+        "calls.deduplicate",
+        "Keep one of each set of identical computations.",
+    ),
+)

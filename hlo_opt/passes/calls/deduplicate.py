@@ -1,0 +1,33 @@
+"""Keep one of each set of computations that are the same but for names and metadata.
+
+The bodies of fusions and asynchronous operations stay apart. So do those of calls, loops and
+branches in a scheduled module, where each has buffers of its own.
+"""
+
+from __future__ import annotations
+
+from hlo_opt.analysis.identity import Identities
+from hlo_opt.ir import CONTROL_FLOW, Computation, Module
+from hlo_opt.passes.calls.unshare import OWNERS
+
+
+def run(module: Module) -> bool:
+    apart = OWNERS | CONTROL_FLOW if module.is_scheduled else OWNERS
+    callers = [each for each in module.instructions() if each.callees]
+    private = {callee for each in callers if each.opcode in apart for callee in each.callees}
+    uncalled = module.uncalled_computations()
+    private.update(uncalled)
+    identities = Identities(module)
+    first: dict[int, Computation] = {}
+    twins = {}
+    for computation in module.computations:
+        if computation not in private:
+            twin = first.setdefault(identities.of(computation), computation)
+            if twin is not computation:
+                twins[computation] = twin
+    if not twins:
+        return False
+    for each in callers:
+        each.callees = tuple([twins.get(callee, callee) for callee in each.callees])
+    module.remove_unreachable_computations(uncalled)
+    return True

@@ -1,0 +1,249 @@
+"""Replacing calls and fusions by the instructions of their computations."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from hlo_opt.analysis.control import held_by_control_edges
+from hlo_opt.analysis.layouts import layouts_are_final
+from hlo_opt.ir import Computation, FrozenDict, Instruction, Module, Op, Shape
+from hlo_opt.ir.metadata import NO_METADATA, Metadata
+from hlo_opt.passes.calls.unshare import (
+    MAX_GROWTH,
+    OWNERS,
+    copy_with_private_callees,
+    refuse_explosion,
+)
+from hlo_opt.passes.cleanup import dce
+from hlo_opt.text.read.metadata import within
+
+# On a call these say where or when all of it runs, which its instructions alone could not.
+_BINDING_LABELS = ("_xla_", "_scheduling_", "_collectives_")
+
+
+def inline_calls(module: Module) -> bool:
+    """Replace each `call` by its callee's instructions, through all levels, then run `dce`.
+
+    A call stays if it has a `backend_config`, is marked `inlineable="false"` or for a stream or
+    scheduling group, is the body of an asynchronous operation, or would lose a sharding.
+    Its control edges go to its instructions. At most 1,000,000 instructions are added.
+    """
+    if changed := expand(module, is_inlinable):
+        dce.run(module)
+    return changed
+
+
+def defuse(module: Module) -> bool:
+    """Replace each fusion by its instructions, which inherit its control edges.
+
+    A fusion that is the body of an asynchronous operation stays.
+    """
+    return expand(module, lambda each: each.opcode is Op.FUSION)
+
+
+def is_inlinable(call: Instruction) -> bool:
+    is_plain = call.opcode is Op.CALL and "backend_config" not in call.attrs
+    return is_plain and not has_binding_labels(call)
+
+
+def has_binding_labels(caller: Instruction) -> bool:
+    """Whether its frontend attributes ask that its callee stay in one piece."""
+    labels = caller.attrs["frontend_attributes"]
+    is_marked = labels.get("inlineable") == "false"
+    return is_marked or any(key.startswith(_BINDING_LABELS) for key in labels)
+
+
+def expand(module: Module, wanted: Callable[[Instruction], bool]) -> bool:
+    """Expand the `wanted` instructions that can be, and drop the computations that this frees."""
+    sites = expandable(module, wanted)
+    if not sites:
+        return False
+    uncalled = module.uncalled_computations()
+    staying, copies = set(uncalled), Counter[Computation]()
+    for computation in reversed(module.computations):
+        copies[computation] += computation in staying
+        for each in computation.instructions:
+            if each in sites:
+                callee = each.callees[0]
+                copies[callee] = min(copies[callee] + copies[computation], 2 * MAX_GROWTH)
+            elif each.callees:
+                staying.update(each.callees)
+    refuse_explosion(module, copies)
+    inliner = Inliner(module, sites)
+    for computation in module.computations:
+        if computation in staying:
+            inliner.run(computation)
+    module.sort_computations()
+    module.remove_unreachable_computations(uncalled)
+    return True
+
+
+def expandable(module: Module, wanted: Callable[[Instruction], bool]) -> set[Instruction]:
+    """Those of the `wanted` calls or fusions whose instructions can stand in for them."""
+    final_layouts = layouts_are_final(module)
+    wrapped = {each.callees[0] for each in module.instructions() if each.opcode is Op.ASYNC_START}
+    sites: set[Instruction] = set()
+    for computation in module.computations:
+        found = [each for each in computation.instructions if each.callees and wanted(each)]
+        if found and computation not in wrapped:
+            ordered = computation.with_control_edges()
+            # One that is ordered only through a tuple or bitcast has no edges to hand on.
+            stuck = held_by_control_edges(computation) - ordered
+            sites.update(
+                each
+                for each in found
+                if each not in stuck
+                and each.callees[0].thread == computation.thread
+                and _can_stand_in(each, each in ordered, final_layouts)
+            )
+    return sites
+
+
+def _can_stand_in(call: Instruction, is_ordered: bool, final_layouts: bool) -> bool:
+    callee = call.callees[0]
+    sharding, root = call.attrs["sharding"], callee.root
+    passes_through = root.opcode is Op.PARAMETER
+    if "unknown" in call.attrs or (is_ordered and passes_through):
+        return False
+    if (
+        sharding
+        and root.attrs["sharding"] != sharding
+        and (passes_through or "sharding" in root.attrs)
+    ):
+        return False
+    return _same_storage(call.shape, root.shape, final_layouts) and all(
+        _same_storage(operand.shape, parameter.shape, final_layouts)
+        and not parameter.control_predecessors
+        and parameter.attrs["sharding"] in (None, operand.attrs["sharding"])
+        for operand, parameter in zip(call.operands, callee.parameters, strict=True)
+    )
+
+
+def _same_storage(outer: Shape, inner: Shape, final_layouts: bool) -> bool:
+    """A fusion often leaves out tiles and memory spaces, but not the order of dimensions."""
+    if outer is inner or outer.plain is not inner.plain:
+        return outer is inner
+    pairs = zip(outer.leaves, inner.leaves, strict=True)
+    return not final_layouts or all(a.layout[0] == b.layout[0] for (_, a), (_, b) in pairs)
+
+
+class _Frame:
+    """One expansion under way: what each of the callee's instructions has become."""
+
+    def __init__(
+        self, call: Instruction | None, instructions: list[Instruction], start: int
+    ) -> None:
+        self.call = call
+        self.waiting: Iterator[Instruction] = iter(instructions)
+        self.start = start
+        self.values: dict[Instruction, Instruction] = {}
+        self.ends: dict[Instruction, list[Instruction]] = {}
+        """For an expanded call, the instructions that its control successors wait for."""
+        self.scope: Metadata = NO_METADATA
+        self.lineage: tuple[int, ...] = ()
+        self.keeps_names = False
+
+    def finishers(self, predecessors: tuple[Instruction, ...]) -> list[Instruction]:
+        return [new for old in predecessors for new in self.ends.get(old) or [self.values[old]]]
+
+
+class Inliner:
+    """Expands `sites` from the top down, so that the work is linear in what is produced."""
+
+    def __init__(self, module: Module, sites: set[Instruction]) -> None:
+        self._module = module
+        self._sites = sites
+        self._inlined: set[Computation] = set()
+        self._awaited: dict[Computation, set[Instruction]] = {}
+
+    def run(self, computation: Computation) -> None:
+        sites = self._sites
+        if sites.isdisjoint(computation.instructions):
+            return
+        self._names = {each.name for each in computation.instructions}
+        self._placed: list[Instruction] = []
+        top = _Frame(None, computation.instructions, 0)
+        stack = [(top, computation)]
+        while stack:
+            frame, body = stack[-1]
+            if call := self._copy_until_call(frame):
+                stack.append((self._enter(call, frame), call.callees[0]))
+            else:
+                stack.pop()
+                if stack:
+                    self._leave(frame, body, *stack[-1])
+        computation.instructions = self._placed
+        computation.root = top.values[computation.root]
+
+    def _copy_until_call(self, frame: _Frame) -> Instruction | None:
+        values, names, placed = frame.values, self._names, self._placed
+        value_of, fresh_name = values.__getitem__, self._module.fresh_name
+        for old in frame.waiting:
+            if old in self._sites:
+                return old
+            if frame.call is None:
+                new = old
+                new.operands = list(map(value_of, old.operands))
+            elif old.opcode is Op.PARAMETER:
+                continue
+            else:
+                is_free = frame.keeps_names and old.name not in names
+                new = old.clone(
+                    map(value_of, old.operands), old.name if is_free else fresh_name(old.name)
+                )
+                names.add(new.name)
+                new.metadata = within(frame.scope, old.metadata)
+                new.lineage += frame.lineage
+                if old.opcode in OWNERS:
+                    new.callees = (copy_with_private_callees(self._module, old.callees[0]),)
+            if edges := old.control_predecessors:
+                new.control_predecessors = ()
+                new.run_after(frame.finishers(edges))
+            values[old] = new
+            placed.append(new)
+        return None
+
+    def _enter(self, call: Instruction, outer: _Frame) -> _Frame:
+        callee = call.callees[0]
+        frame = _Frame(call, callee.instructions, len(self._placed))
+        arguments = map(outer.values.__getitem__, call.operands)
+        frame.values.update(zip(callee.parameters, arguments, strict=True))
+        frame.scope = within(outer.scope, call.metadata) if call.opcode is Op.CALL else outer.scope
+        frame.lineage = call.lineage + outer.lineage
+        frame.keeps_names = callee not in self._inlined
+        self._inlined.add(callee)
+        return frame
+
+    def _leave(
+        self, frame: _Frame, callee: Computation, outer: _Frame, caller: Computation
+    ) -> None:
+        call = frame.call
+        assert call
+        outer.values[call] = result = frame.values[callee.root]
+        if all(result is not frame.values[parameter] for parameter in callee.parameters):
+            _annotate(result, call)
+        if caller not in self._awaited:
+            self._awaited[caller] = caller.with_control_edges()
+        if call in self._awaited[caller]:
+            made = self._placed[frame.start :]
+            inside, followed = set(made), {p for each in made for p in each.predecessors}
+            for each in made:
+                if inside.isdisjoint(each.predecessors):
+                    each.run_after(outer.finishers(call.control_predecessors))
+            ends = [each for each in made if each not in followed]
+            outer.ends[call] = ends or [result, *outer.finishers(call.control_predecessors)]
+
+
+def _annotate(result: Instruction, call: Instruction) -> None:
+    """Give the call's place in memory, sharding and labels to the instruction that replaces it."""
+    if call.shape.is_array and result.opcode is not Op.GET_TUPLE_ELEMENT:
+        result.shape = call.shape
+    result.metadata = result.metadata or call.metadata
+    if "sharding" in call.attrs or "frontend_attributes" in call.attrs:
+        labels = call.attrs["frontend_attributes"].items()
+        kept = FrozenDict(p for p in labels if not p[0].startswith(("composite.", "inlineable")))
+        result.attrs = result.attrs.replace(
+            sharding=call.attrs["sharding"] or result.attrs["sharding"],
+            frontend_attributes=kept | result.attrs["frontend_attributes"],
+        )

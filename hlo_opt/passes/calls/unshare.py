@@ -1,0 +1,69 @@
+"""Copying computations that have several callers."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from hlo_opt.errors import HloError
+from hlo_opt.ir import CONTROL_FLOW, Computation, Module, Op
+
+MAX_GROWTH = 10**6
+"""The most instructions that copying callees may add to a module."""
+
+OWNERS = frozenset({Op.FUSION, Op.ASYNC_START})
+"""The opcodes whose callee may have no other caller."""
+
+
+def copy_with_private_callees(module: Module, computation: Computation) -> Computation:
+    """A copy under fresh names, with copies of the bodies of its fusions and async operations."""
+    copies = [module.copy_computation(computation)]
+    for copy in copies:  # The list grows meanwhile.
+        for instruction in copy.instructions:
+            if instruction.opcode in OWNERS:
+                instruction.callees = (module.copy_computation(instruction.callees[0]),)
+                copies += instruction.callees
+    return copies[0]
+
+
+def refuse_explosion(module: Module, copies: Counter[Computation]) -> None:
+    """Raise if having this many of each computation would add more than `MAX_GROWTH`."""
+    growth = {each: (count - 1) * len(each.instructions) for each, count in copies.items() if count}
+    if sum(growth.values()) > MAX_GROWTH:
+        worst = max(growth, key=growth.__getitem__)
+        raise HloError(
+            f"a copy of '{worst.name}' for each of its uses would add more than the limit of"
+            f" {MAX_GROWTH:,} instructions",
+            worst.position,
+        )
+
+
+def unshare_control_flow(module: Module) -> bool:
+    """Give each `call`, `while` and `conditional` computations that nothing else calls.
+
+    Reducers, comparators and the like stay shared. At most 1,000,000 instructions are added.
+    """
+    callers = [each for each in module.instructions() if each.callees]
+    applied = [each for each in callers if each.opcode not in CONTROL_FLOW | OWNERS]
+    taken = {callee for each in applied for callee in each.callees}
+    copies = Counter({*taken, *module.uncalled_computations()})
+    for computation in reversed(module.computations):
+        for each in computation.instructions:
+            if each.callees and (each.opcode in CONTROL_FLOW or each.opcode in OWNERS):
+                for callee in each.callees:
+                    copies[callee] = min(copies[callee] + copies[computation], 2 * MAX_GROWTH)
+    refuse_explosion(module, Counter({each: copies[each] for each in module.computations}))
+    waiting = module.computations[::-1]
+    for computation in waiting:  # The list grows meanwhile.
+        for each in computation.instructions:
+            if each.opcode in CONTROL_FLOW or each.opcode in OWNERS:
+                callees = []
+                for callee in each.callees:
+                    if callee in taken:
+                        waiting.append(callee := module.copy_computation(callee))
+                    taken.add(callee)
+                    callees.append(callee)
+                each.callees = tuple(callees)
+    if len(waiting) == len(module.computations):
+        return False
+    module.sort_computations()
+    return True

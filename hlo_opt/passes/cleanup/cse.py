@@ -1,0 +1,61 @@
+"""Merge instructions that compute the same value from the same operands.
+
+Constants are compared bit for bit, so 0 is not -0, and `{...}` equals nothing. Side effects,
+asynchronous operations, barriers and the ends of control edges stay. Names and metadata do not
+count, nor do frontend attributes other than XLA's own. Layouts count once they are final.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from hlo_opt.analysis.identity import Identities
+from hlo_opt.analysis.overwrites import held_by_buffers
+from hlo_opt.ir import ASYNC_OPS, Computation, FrozenDict, Instruction, Module, Op
+from hlo_opt.rewrite import Plan, Rule, Sweep
+
+_NEVER_MERGED = frozenset({*ASYNC_OPS, Op.OPT_BARRIER, Op.DOMAIN})
+_XLAS_OWN = ("_", "xla", "inlineable", "composite")
+
+
+class Merging(Sweep):
+    """A sweep that merges equal instructions."""
+
+    def __init__(self, module: Module, rules: Iterable[Rule] = ()) -> None:
+        super().__init__(module, rules)
+        self.identities = Identities(module)
+
+    def plan(self, instruction: Instruction) -> Plan:
+        return Plan((), self.kind(instruction))
+
+    def kind(self, instruction: Instruction) -> Hashable:
+        """All but the operands that makes the value what it is; None if it is never merged."""
+        opcode, attrs, shape = instruction.opcode, instruction.attrs, instruction.shape
+        if opcode in _NEVER_MERGED or self.effects.of(instruction):
+            return None
+        is_known = opcode is Op.CONSTANT and attrs["literal"].is_known
+        if not (instruction.operands or is_known or opcode is Op.IOTA):
+            return None
+        if "frontend_attributes" in attrs:
+            labels = attrs["frontend_attributes"].items()
+            kept = FrozenDict(pair for pair in labels if pair[0].startswith(_XLAS_OWN))
+            attrs = attrs.replace(frontend_attributes=kept)
+        if not self.final_layouts and shape.is_array and shape.layout[1:] == shape.plain.layout[1:]:
+            shape = shape.plain
+        callees = map(self.identities.of, instruction.callees)
+        return opcode, shape, attrs.without("origin", "statistics"), *callees
+
+    def hold(self, computation: Computation) -> set[Instruction]:
+        held = super().hold(computation) | held_by_buffers(self.module, computation)
+        if any(each.opcode is Op.DOMAIN for each in computation.instructions):
+            # A shared constant would join two sharding domains.
+            held.update(each for each in computation.instructions if not each.operands)
+        return held
+
+
+def run(module: Module) -> bool:
+    uncalled = module.uncalled_computations()
+    changed = Merging(module).run_all()
+    if changed:
+        module.remove_unreachable_computations(uncalled)
+    return changed

@@ -1,0 +1,20 @@
+"""Passes that set, mend or drop an order without looking at costs."""
+
+from hlo_opt.passes.spec import Pass
+
+PASSES = (
+    Pass(
+        "root-instruction-sinker",
+        "order.sinker",
+        "End each schedule with the computation's root.",
+        needs="a schedule",
+    ),
+    Pass("hlo-trivial-scheduler", "order.plain:schedule", "Set a plain depth-first schedule."),
+    Pass("hlo-descheduler", "order.plain:deschedule", "Drop the schedule.", drops=("schedule",)),
+    Pass(
+        "control-dep-remover",
+        "order.plain:remove_control_edges",
+        "Delete every control edge.",
+        drops=("control edges",),
+    ),
+)

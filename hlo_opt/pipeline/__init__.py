@@ -1,0 +1,1 @@
+"""Pipelines: `plan` reads and checks one, `runner` runs it."""

@@ -1,0 +1,51 @@
+"""From text to text: the whole of what `hlo-opt FILE` and `hlo_opt.optimize` do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from hlo_opt.errors import Source
+from hlo_opt.ir import Module
+from hlo_opt.text.read.dialects import split_modules
+from hlo_opt.text.read.reader import read_module
+from hlo_opt.text.write.styles import PrintOptions, print_module
+
+if TYPE_CHECKING:
+    from hlo_opt.pipeline.runner import Observer
+
+
+class Job(NamedTuple):
+    """What to do with a text."""
+
+    passes: str = ""
+    style: str = "long"
+    print_options: PrintOptions = PrintOptions()
+    verify: bool = True
+    split: bool = False
+    allow_unknown_attributes: bool = False
+
+    def run(self, source: Source, observers: Sequence[Observer] = ()) -> str:
+        pieces = split_modules(source) if self.split else [source]
+        return "".join([self.show(self.transform(piece, observers)) for piece in pieces])
+
+    def show(self, module: Module) -> str:
+        return print_module(module, self.style, self.print_options)
+
+    def transform(self, source: Source, observers: Sequence[Observer] = ()) -> Module:
+        """The module in `source`, after the passes."""
+
+        def read() -> Module:
+            return read_module(source, self.allow_unknown_attributes)
+
+        if not self.passes:
+            return read()
+        from hlo_opt.pipeline.plan import read_plan
+        from hlo_opt.pipeline.runner import run_plan
+
+        plan = read_plan(self.passes)
+        module = read()
+        # An observer is shown each pass's result, so each must be well formed.
+        is_shown = any(each.reads_module for each in observers)
+        run_plan(plan, module, self.verify, observers, None if is_shown else read)
+        return module

@@ -1,0 +1,80 @@
+"""Reading the text of a pipeline, so that every name and option is checked before anything runs."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from lark import Lark, Tree, UnexpectedInput
+
+from hlo_opt.errors import Source, UsageError
+from hlo_opt.lark_files import load_grammar
+from hlo_opt.passes import Pass, find_pass
+from hlo_opt.pipeline.options import read_options
+
+MAX_NESTING = 16
+
+
+class Step(NamedTuple):
+    """A pass with its options."""
+
+    row: Pass
+    options: dict[str, Any]
+
+    @property
+    def may_round(self) -> bool:
+        rounds = self.row.rounds
+        return (
+            rounds if isinstance(rounds, bool) else bool(self.options.get(rounds.replace("-", "_")))
+        )
+
+
+class Repetition(NamedTuple):
+    """`fix(...)`: steps that are repeated until none changes anything."""
+
+    steps: list[Step | Repetition]
+
+
+Plan = list[Step | Repetition]
+
+
+@cache
+def _parser() -> Lark:
+    return load_grammar("pipeline", ["pipeline"])
+
+
+def read_plan(text: str, depth: int = 0) -> Plan:
+    """The steps of a pipeline, with named pipelines written out."""
+    try:
+        tree = _parser().parse(text)
+    except UnexpectedInput as mistake:
+        at_end = getattr(getattr(mistake, "token", None), "type", "") == "$END"
+        problem = "ends too soon" if at_end else "has a mistake here"
+        raise UsageError(
+            f"the pipeline {problem}; it reads like a,b{{key=value}},fix(c,d)",
+            len(text) if at_end else mistake.pos_in_stream or 0,
+            Source(text, "--passes"),
+        ) from None
+    return _steps(tree, depth)
+
+
+def _steps(tree: Tree[Any], depth: int) -> Plan:
+    if depth > MAX_NESTING:
+        raise UsageError(f"pipelines nest at most {MAX_NESTING} deep")
+    plan: Plan = []
+    for step in tree.children:
+        if step.data == "repetition":
+            plan.append(Repetition(_steps(step, depth + 1)))
+            continue
+        name, *written = step.children
+        row = find_pass(str(name))
+        options = read_options(row, [_pair(*option.children) for option in written])
+        if row.is_pipeline:
+            plan += read_plan(row.load()(**options), depth + 1)
+        else:
+            plan.append(Step(row, options))
+    return plan
+
+
+def _pair(key: str, value: str = "true") -> tuple[str, str]:
+    return str(key), value[1:-1] if value[0] in "\"'" else str(value)

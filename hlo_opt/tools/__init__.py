@@ -1,0 +1,1 @@
+"""What is built on modules and pipelines, for the subcommands and for CI."""

@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m tests.benchmarks [TOPIC ...]` runs them; none is a test."""

@@ -1,0 +1,80 @@
+"""The corpus, the oracle, capped child processes, timing and tables."""
+
+import importlib
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+
+HLO_OPT = str(Path(sys.executable).with_name("hlo-opt"))
+
+
+def shared():
+    if "HLO_SHARED" not in os.environ:
+        sys.exit("set HLO_SHARED to the folder that holds corpus/ and tools/")
+    return Path(os.environ["HLO_SHARED"])
+
+
+def corpus(*patterns):
+    """The files that match, as in `corpus("models/*.hlo")`; with ONLY set, those named so."""
+    found = [path for pattern in patterns for path in sorted((shared() / "corpus").glob(pattern))]
+    return [path for path in found if os.environ.get("ONLY", "") in path.name]
+
+
+def oracle():
+    """The module that reaches XLA. Call into it through `capped`: some inputs abort it."""
+    sys.path.insert(0, str(shared() / "tools"))
+    return importlib.import_module("xla_oracle")
+
+
+def capped(job, *args, seconds=300, gigabytes=10):
+    """`job(*args)` in a forked child; None if that fails, aborts or runs out of time."""
+
+    def child():
+        resource.setrlimit(resource.RLIMIT_AS, (gigabytes << 30,) * 2)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        sender.send(job(*args))
+
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=child)
+    process.start()
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(seconds) else None
+    except EOFError:
+        return None
+    finally:
+        process.kill()
+        process.join()
+
+
+def timed(job, *args):
+    """The result of `job(*args)` and the CPU seconds that it took."""
+    start = time.process_time()
+    return job(*args), time.process_time() - start
+
+
+def best_times(*commands, runs=5):
+    """The least wall time of each command as a whole process. They take turns."""
+    times = [float("inf")] * len(commands)
+    for _ in range(runs):
+        for index, words in enumerate(commands):
+            start = time.perf_counter()
+            subprocess.run(list(map(str, words)), stdout=subprocess.DEVNULL, check=True)
+            times[index] = min(times[index], time.perf_counter() - start)
+    return times
+
+
+def show_table(titles, rows):
+    """Print rows of text and numbers."""
+    table = Table(titles[0], *(Column(title, justify="right") for title in titles[1:]), box=None)
+    for row in rows:
+        table.add_row(*(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row))
+    Console(markup=False, width=200).print(table)
