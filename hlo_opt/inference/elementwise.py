@@ -18,11 +18,11 @@ from hlo_opt.ir import OPCODES, UNBOUNDED, ElementType, Op, Shape, Type
 _Domain = tuple[str, Callable[[ElementType], bool]]
 
 _DOMAINS: dict[str, _Domain] = {
-    "ceil floor round-nearest-afz round-nearest-even erf is-finite reduce-precision": (
+    "ceil floor round-nearest-afz round-nearest-even cbrt erf is-finite reduce-precision": (
         "floating-point",
         lambda kind: kind.is_float,
     ),
-    """acos acosh asin asinh atanh cbrt cosh cosine exponential exponential-minus-one log
+    """acos acosh asin asinh atanh cosh cosine exponential exponential-minus-one log
     log-plus-one logistic rsqrt sine sinh sqrt tan tanh real imag atan2""": (
         "floating-point or complex",
         lambda kind: kind.is_float or kind.is_complex,
@@ -33,9 +33,9 @@ _DOMAINS: dict[str, _Domain] = {
     ),
     "count-leading-zeros popcnt": ("integer", lambda kind: kind.is_integer),
     "not and or xor": ("pred or integer", lambda kind: kind.is_integer or kind is Type.PRED),
-    """negate subtract divide power remainder mulhi shift-left shift-right-arithmetic
+    """negate subtract divide power remainder shift-left shift-right-arithmetic
     shift-right-logical""": ("numeric", lambda kind: kind is not Type.PRED),
-    "add multiply maximum minimum compare": ("array", lambda kind: True),
+    "add multiply mulhi maximum minimum compare": ("array", lambda kind: True),
     "complex": ("f32 or f64", lambda kind: kind is Type.F32 or kind is Type.F64),
 }
 _DOMAIN_OF = {OPCODES[name]: domain for names, domain in _DOMAINS.items() for name in names.split()}
@@ -58,8 +58,8 @@ def unary(site: Site) -> Shape:
         return operand.with_type(operand.type.component)
     if site.opcode is Op.REDUCE_PRECISION:
         exponent, mantissa = site.attrs["exponent_bits"], site.attrs["mantissa_bits"]
-        expect(exponent >= 1, "exponent_bits of 1 or more", exponent)
-        expect(mantissa >= 0, "mantissa_bits of 0 or more", mantissa)
+        expect(1 <= exponent < 1 << 31, "exponent_bits to lie in [1, 2^31)", exponent)
+        expect(0 <= mantissa < 1 << 31, "mantissa_bits to lie in [0, 2^31)", mantissa)
     return operand
 
 
@@ -146,5 +146,7 @@ def stochastic_convert(site: Site) -> Shape:
     expect(operand.type.is_float, "floating-point values as operand 0", operand)
     fits = random.type.is_unsigned and random.type.bits == operand.type.bits
     expect(fits, f"unsigned {operand.type.bits}-bit random numbers as operand 1", random)
-    expect_same_dims(site.operands)
+    expect(
+        dims_of(operand) == dims_of(random), "operands of the same dimensions", [operand, random]
+    )
     return operand.with_type(site.written_array.type)

@@ -31,14 +31,14 @@ from hlo_opt.ir import UNBOUNDED, Attrs, Op, Shape, array_shape
 
 def _check_starts(starts: Sequence[Shape], operand: Shape) -> None:
     """Start indices are a scalar for each dimension, or in the older form one vector."""
+    if starts:
+        expect(starts[0].type.is_integer, "integer start indices", starts[0])
     if len(starts) == 1 and starts[0].rank == 1:
         expect(starts[0].dims[0] == operand.rank, f"{operand.rank} start indices", starts[0])
     else:
         expect_one_per_dimension(starts, operand, "start indices")
         for start in starts:
             expect_shape(start, array_shape(starts[0].type), "each start index")
-    if starts:
-        expect(starts[0].type.is_integer, "integer start indices", starts[0])
 
 
 def _check_within(sizes: tuple[int, ...], operand: Shape, what: str) -> None:

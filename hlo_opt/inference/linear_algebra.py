@@ -152,9 +152,9 @@ def _grouped(attrs: Attrs, inputs: Sequence[Dim], kernel: Sequence[Dim]) -> tupl
 def _sparsity(attrs: Attrs) -> int:
     """How many input features each one of a sparse kernel stands for."""
     sparse = (attrs["sparsity_config"] or {}).get("rhs")
-    kept, block = map(int, (sparse["sparsity"] if sparse else "1x1").split("x"))
+    kept, block = sparse["sparsity"] if sparse else (1, 1)
     expect(kept == 1, "a sparsity of the form 1xN", f"{kept}x{block}")
-    return block
+    return int(block)
 
 
 @infers(Op.FFT)

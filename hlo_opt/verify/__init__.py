@@ -12,7 +12,7 @@ from hlo_opt.verify.aliasing import check_entry
 from hlo_opt.verify.buffers import check_buffers
 from hlo_opt.verify.callers import check_callers
 from hlo_opt.verify.chains import check_chains, check_channels
-from hlo_opt.verify.sweep import sweep
+from hlo_opt.verify.sweep import check_instructions
 
 __all__ = ["verify"]
 
@@ -20,7 +20,7 @@ __all__ = ["verify"]
 def verify(module: Module) -> None:
     """Raise an `HloError` at the first instruction that is ill formed."""
     try:
-        linked = sweep(module)
+        linked = check_instructions(module)
         check_entry(module)
         check_callers(module, linked)
         check_chains(linked)

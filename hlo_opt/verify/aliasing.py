@@ -32,6 +32,10 @@ def check_entry(module: Module) -> None:
     entry, header = module.entry, module.attrs
     layout: Signature = header["entry_computation_layout"]
     at_root = entry.root, entry
+    counts = [header["replica_count"], header["num_partitions"]]
+    run_check(
+        at_root, expect, min(counts) > 0, "a positive replica_count and num_partitions", counts
+    )
     where = "in entry_computation_layout"
     run_check(at_root, expect_count, layout.parameters, len(entry.parameters), "parameter", where)
     ends = zip([*entry.parameters, entry.root], [*layout.parameters, layout.result], strict=True)

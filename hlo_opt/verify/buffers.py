@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo_opt.inference import Site
-from hlo_opt.inference.expect import expect, expect_count, expect_shape, mismatch, show
+from hlo_opt.inference.expect import expect, expect_count, mismatch, show
 from hlo_opt.ir import Index, Instruction, Module, Op, Shape, Type
-from hlo_opt.ir.shape import buffer_shape
 from hlo_opt.verify.blame import Placed, blame, described, run_check
 from hlo_opt.verify.chains import wrapped_computations
 from hlo_opt.verify.shapes import holds_buffer
@@ -103,4 +102,4 @@ def check_pinning(site: Site) -> None:
     expect(pinned.type is Type.BUFFER, f"a buffer with {target}", pinned)
     if count:
         array = result if target == "Unpin" else operands[0]
-        expect_shape(pinned, buffer_shape(array), "the buffer")
+        expect(pinned.elements[0].plain is array.plain, f"a buffer of {show(array)}", pinned)

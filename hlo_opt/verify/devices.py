@@ -114,8 +114,6 @@ def check_sharding(sharding: Sharding, shape: Shape, partitions: int) -> None:
 
 
 def _check_leaf(sharding: Sharding, shape: Shape, partitions: int) -> None:
-    if not shape.is_array:
-        return
     if not isinstance(sharding.devices, Iota):
         _check_devices(sharding.devices, partitions)
     if sharding.kind == "tiled":
@@ -124,7 +122,7 @@ def _check_leaf(sharding: Sharding, shape: Shape, partitions: int) -> None:
         rank, count = len(sharding.dims), prod(sharding.mesh.sizes)
     else:
         return
-    if rank != shape.rank:
+    if shape.is_array and rank != shape.rank:
         raise mismatch(f"a sharding over the {shape.rank} dimensions of {show(shape)}", rank)
     expect(partitions in (1, count), f"a sharding over the {partitions} partitions", count)
 

@@ -37,12 +37,13 @@ def _check_layout(shape: Shape) -> None:
     expect(layout.element_bits >= 0, "an element size of 0 or more", text)
 
 
+@cache
 def check_entry_shape(shape: Shape) -> None:
     """XLA holds the layouts in the module's header to more rules than the others."""
     check_shape(shape)
     for _, leaf in shape.leaves:
         layout = leaf.layout
-        if layout is row_major(leaf.rank):
+        if not (layout.index_type or layout.pointer_type or layout.splits):
             continue
         dense = not layout.index_type and not layout.pointer_type
         expect(dense, "a layout without index and pointer types", leaf.text)

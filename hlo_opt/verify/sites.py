@@ -148,6 +148,11 @@ def _custom_call(site: Site) -> None:
         expect_shape(site.written, array_shape(Type.U64), "the seed")
 
 
+def _all_reduce(site: Site) -> None:
+    """XLA does not look at this reducer, and dumps differ in its types; but it must be callable."""
+    expect_count(site.callees[0].parameters, 2, "parameter", "in the reducer")
+
+
 def _token_last(site: Site) -> None:
     expect_shape(site.operands[-1], TOKEN, f"operand {len(site.operands) - 1}")
 
@@ -165,6 +170,7 @@ _FURTHER_CHECKS: dict[Opcode, Callable[[Site], None]] = {
     Op.SORT: _sort,
     Op.CALL: _call,
     Op.CUSTOM_CALL: _custom_call,
+    **dict.fromkeys((Op.ALL_REDUCE, Op.ALL_REDUCE_START, Op.REDUCE_SCATTER), _all_reduce),
     Op.ADD_DEPENDENCY: _token_last,
     Op.INFEED: _token_last,
     Op.OUTFEED: _outfeed,

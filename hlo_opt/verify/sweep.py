@@ -27,7 +27,7 @@ _MEMOS: WeakKeyDictionary[Source, dict[Grid, Memo]] = WeakKeyDictionary()
 """A memo holds on to literals, so it lives only as long as the text that the module came from."""
 
 
-def sweep(module: Module) -> list[Placed]:
+def check_instructions(module: Module) -> list[Placed]:
     """Check each instruction by itself. Give those that must also fit with others."""
     state = _Sweep(module)
     names: set[str] = set()
