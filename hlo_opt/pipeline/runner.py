@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from hlo_opt.analysis.synchronization import refuse_if_synchronized
 from hlo_opt.errors import HloError, HloWarning, UsageError
 from hlo_opt.ir import Module
 from hlo_opt.pipeline.plan import Plan, Repetition, Step
@@ -119,6 +120,8 @@ class _Runner:
 
     def _run_pass(self, step: Step) -> bool:
         module, name = self._module, step.row.name
+        if not step.row.keeps_order:
+            refuse_if_synchronized(name, module)
         for observer in self._observers:
             observer.before(step, module)
         count, start = module.instruction_count(), time.perf_counter()

@@ -1,0 +1,11 @@
+"""Splitting a program between the compute cores and the DMA core of a cluster."""
+
+from hlo_opt.passes.spec import Pass
+
+PASSES = (
+    Pass(
+        "specialize-dma-code",
+        "dma.specialize",
+        "Split the program between compute cores and a DMA core, with barriers between them",
+    ),
+)

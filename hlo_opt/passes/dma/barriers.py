@@ -1,0 +1,285 @@
+"""Where the barriers go.
+
+A result is *pending* from its kernel or transfer until the next barrier. Each schedule is walked
+once, and a barrier goes as late as it can: directly before the first instruction that may not
+read what is pending. Callees are walked first and summarized, so that pending results cross
+calls, branches and back edges, and a barrier is spent there only if something needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from hlo_opt.analysis.cluster import OUTPUTS
+from hlo_opt.analysis.effects import Effects
+from hlo_opt.analysis.plumbing import PLUMBING, Tree, filled, flatten, forward, unflatten
+from hlo_opt.ir import DONE_OF, Computation, Instruction, Op
+from hlo_opt.passes.dma.roles import Role, Roles
+
+# Writers, as bits. A read is described by the writers whose pending results it must wait for.
+_SHARED = 1  # a kernel that the cores share out
+_PRIVATE = 2  # a kernel that one core runs whole, in a forall
+_TRANSFER = 4
+_KERNELS = _SHARED | _PRIVATE
+_ANYONE = _KERNELS | _TRANSFER
+
+
+class _Mark(NamedTuple):
+    """Why a leaf may be pending. It is not once the walk has left `epoch`."""
+
+    epoch: int
+    writers: int = 0
+    inputs: frozenset[int] = frozenset()
+    """The leaves of the parameters that it may be; the caller knows if those are pending."""
+
+
+_SETTLED = _Mark(-1)
+
+
+class _Summary(NamedTuple):
+    """A computation as its caller sees it.
+
+    The order of side effects is one more leaf, the last of the inputs and of the results: each
+    effect reads it and writes it.
+    """
+
+    reads: dict[int, int]
+    """The inputs that may be read before any barrier, each with the writers that matter."""
+    results: list[_Mark]
+    has_barrier: bool
+    """Whether every path meets one."""
+    unfinished: int
+    """The writers that may have worked since the last one."""
+
+
+class Placement:
+    """The barriers of a module. Add its computations callees first."""
+
+    def __init__(self, effects: Effects, cores: int, after_everything: bool) -> None:
+        self.effects = effects
+        self.after_everything = after_everything
+        # A lone compute core runs its kernels in order, so it waits only for transfers.
+        self.kernel_waits_for = _TRANSFER | (_SHARED if cores > 1 else 0)
+        self.places: dict[Computation, list[int]] = {}
+        """For each computation, the indices of the instructions that get a barrier before them."""
+        self.summaries: dict[Computation, _Summary] = {}
+
+    def add(self, computation: Computation, roles: Roles, is_forall_body: bool) -> None:
+        walk = _Walk(self, computation, roles, _PRIVATE if is_forall_body else _SHARED)
+        self.summaries[computation] = walk.run()
+        self.places[computation] = walk.places
+
+    def summarize_loop(self, loop: Instruction) -> tuple[dict[int, int], _Summary, _Summary]:
+        """What a loop may read before any barrier, and its condition and body.
+
+        Either of the two gets a barrier at its end if it leaves pending what comes next needs.
+        """
+        condition, body = loop.callees
+        predicate, last_effect = self.summaries[condition].results
+        if predicate.writers or last_effect.writers:
+            self._end_with_barrier(condition)
+        test, step = self.summaries[condition], self.summaries[body]
+        first_reads = _merged(test.reads, dict.fromkeys(test.results[0].inputs, _ANYONE))
+        reads = first_reads
+        if not test.has_barrier:
+            first_reads = _merged(first_reads, step.reads)
+            reads = _over_all_iterations(first_reads, step.results)
+        if any(step.results[leaf].writers & writers for leaf, writers in reads.items()):
+            self._end_with_barrier(body)
+            reads = first_reads
+        return reads, test, self.summaries[body]
+
+    def _end_with_barrier(self, computation: Computation) -> None:
+        self.places[computation].append(len(computation.instructions))
+        reads, results, _, _ = self.summaries[computation]
+        self.summaries[computation] = _Summary(reads, [_SETTLED] * len(results), True, 0)
+
+
+def _merged(a: dict[int, int], b: dict[int, int]) -> dict[int, int]:
+    return a | {leaf: writers | a.get(leaf, 0) for leaf, writers in b.items()}
+
+
+def _over_all_iterations(reads: dict[int, int], results: list[_Mark]) -> dict[int, int]:
+    """`reads`, with the leaves that reach those by being handed round the loop."""
+    reads, waiting = dict(reads), list(reads)
+    while waiting:
+        leaf = waiting.pop()
+        for source in results[leaf].inputs:
+            if reads[leaf] & ~reads.get(source, 0):
+                reads[source] = reads[leaf] | reads.get(source, 0)
+                waiting.append(source)
+    return reads
+
+
+class _Walk:
+    """One pass over one schedule."""
+
+    def __init__(
+        self, placement: Placement, computation: Computation, roles: Roles, kernel: int
+    ) -> None:
+        self.placement = placement
+        self.computation = computation
+        self.roles = roles
+        self.kernel = kernel
+        self.places: list[int] = []
+        self.at = 0
+        self.epoch = 0
+        self.reads: dict[int, int] = {}
+        self.unfinished = 0
+        inputs = (_Mark(0, 0, frozenset([leaf])) for leaf in count())
+        self.trees = {each: unflatten(each.shape, inputs) for each in computation.parameters}
+        self.last_effect = next(inputs)
+        self.work: dict[Instruction, _Mark] = {}
+        """What a control edge out of each instruction waits for, besides its result."""
+
+    def run(self) -> _Summary:
+        trees = self.trees
+        for self.at, instruction in enumerate(self.computation.instructions):  # noqa: B020
+            role = self.roles[instruction]
+            for earlier in instruction.control_predecessors:
+                awaited = [self.work.get(earlier, _SETTLED), trees[earlier]]
+                self._read(flatten(awaited), _ORDERED_AFTER.get(role, _ANYONE))
+            if role is Role.KERNEL or role is Role.TRANSFER:
+                trees[instruction] = self._work(instruction, role)
+            elif role is Role.CONTROL:
+                trees[instruction] = self._control(instruction)
+            elif instruction.opcode in PLUMBING:
+                trees[instruction] = forward(instruction, trees)
+            elif instruction.opcode is not Op.PARAMETER:
+                self._read(self._leaves(instruction.operands), _ANYONE)
+                trees[instruction] = filled(instruction.shape, _SETTLED)
+        results = [self._union([mark]) for mark in self._inputs([self.computation.root])]
+        return _Summary(self.reads, results, self.epoch > 0, self.unfinished)
+
+    def _leaves(self, instructions: Iterable[Instruction]) -> list[_Mark]:
+        return flatten([self.trees[each] for each in instructions])
+
+    def _inputs(self, instructions: Iterable[Instruction]) -> list[_Mark]:
+        return [*self._leaves(instructions), self.last_effect]
+
+    def _union(self, marks: Iterable[_Mark], writers: int = 0) -> _Mark:
+        inputs: frozenset[int] = frozenset()
+        for mark in marks:
+            if mark.epoch == self.epoch:
+                writers |= mark.writers
+                inputs |= mark.inputs
+        return _Mark(self.epoch, writers, inputs)
+
+    def _read(self, marks: Sequence[_Mark], writers: int) -> None:
+        """Put a barrier here if one of `marks` is pending from one of `writers`."""
+        self._read_each([(mark, writers) for mark in marks])
+
+    def _read_each(self, reads: list[tuple[_Mark, int]]) -> None:
+        epoch = self.epoch
+        if any(mark.epoch == epoch and mark.writers & writers for mark, writers in reads):
+            self.places.append(self.at)
+            self._pass_barrier()
+        elif not epoch:
+            for mark, writers in reads:
+                for leaf in mark.inputs:
+                    self.reads[leaf] = self.reads.get(leaf, 0) | writers
+
+    def _pass_barrier(self) -> None:
+        self.epoch += 1
+        self.unfinished = 0
+
+    def _work(self, instruction: Instruction, role: Role) -> Tree:
+        placement = self.placement
+        if role is Role.KERNEL:
+            writer, waits_for = self.kernel, placement.kernel_waits_for
+            whole = [o for o in instruction.operands if not self._is_own_share(instruction, o)]
+        else:
+            writer, waits_for, whole = _TRANSFER, _KERNELS, instruction.operands
+        reads = [(mark, waits_for) for mark in self._leaves(whole)]
+        has_effect = placement.effects.of(instruction)
+        if has_effect:
+            reads.append((self.last_effect, _ORDERED_AFTER[role]))
+        self._read_each(reads)
+        self.work[instruction] = mark = _Mark(self.epoch, writer)
+        self.unfinished |= writer
+        if has_effect:
+            self.last_effect = mark
+        is_in_flight = instruction.opcode in DONE_OF or instruction.opcode is Op.ASYNC_UPDATE
+        if placement.after_everything and not is_in_flight:
+            self.places.append(self.at + 1)
+            self._pass_barrier()
+        return filled(instruction.shape, mark)
+
+    def _is_own_share(self, kernel: Instruction, operand: Instruction) -> bool:
+        """Whether each core reads only the part of `operand` that it wrote itself."""
+        return (
+            kernel.opcode.is_elementwise
+            and self.roles[operand] is Role.KERNEL
+            and operand.shape.dims == kernel.shape.dims
+        )
+
+    def _control(self, instruction: Instruction) -> Tree:
+        if instruction.opcode is Op.WHILE:
+            results, unfinished = self._loop(instruction)
+        else:
+            results, unfinished = self._one_of_the_callees(instruction)
+        self.work[instruction] = _Mark(self.epoch, unfinished)
+        self.unfinished |= unfinished
+        self.last_effect = results.pop()
+        return unflatten(instruction.shape, results)
+
+    def _one_of_the_callees(self, instruction: Instruction) -> tuple[list[_Mark], int]:
+        """A call, or a conditional, whose branches count as if any of them ran."""
+        summaries = [self.placement.summaries[callee] for callee in instruction.callees]
+        if instruction.opcode is Op.CALL:
+            reads, inputs = [], [self._inputs(instruction.operands)]
+        else:
+            predicate, *operands = instruction.operands
+            reads, inputs = (
+                [(self.trees[predicate], _ANYONE)],
+                [self._inputs([o]) for o in operands],
+            )
+        branches = list(zip(summaries, inputs, strict=True))
+        for summary, given in branches:
+            reads += [(given[leaf], writers) for leaf, writers in summary.reads.items()]
+        self._read_each(reads)
+        if all(summary.has_barrier for summary in summaries):
+            self._pass_barrier()
+        outcomes = [
+            [self._union([given[leaf] for leaf in r.inputs], r.writers) for r in summary.results]
+            for summary, given in branches
+        ]
+        unfinished = 0
+        for summary in summaries:
+            unfinished |= summary.unfinished
+        return [self._union(marks) for marks in zip(*outcomes, strict=True)], unfinished
+
+    def _loop(self, loop: Instruction) -> tuple[list[_Mark], int]:
+        reads, test, step = self.placement.summarize_loop(loop)
+        state = self._inputs(loop.operands)
+        self._read_each([(state[leaf], writers) for leaf, writers in reads.items()])
+        if test.has_barrier:
+            self._pass_barrier()
+            return [_SETTLED] * len(state), test.unfinished
+        written = [result.writers for result in step.results]
+        if OUTPUTS in loop.attrs["frontend_attributes"]:
+            # Each core wrote a part of each output.
+            written = [_SHARED if writers & _PRIVATE else writers for writers in written]
+        state = [self._union([mark], writers) for mark, writers in zip(state, written, strict=True)]
+        self._hand_round(state, step.results)
+        return state, test.unfinished | step.unfinished
+
+    def _hand_round(self, state: list[_Mark], results: list[_Mark]) -> None:
+        """Spread the marks of `state` to wherever any number of iterations may move its leaves."""
+        moves_to: dict[int, list[int]] = {}
+        for leaf, result in enumerate(results):
+            for source in result.inputs - {leaf}:
+                moves_to.setdefault(source, []).append(leaf)
+        waiting = list(moves_to)
+        while waiting:
+            source = waiting.pop()
+            for leaf in moves_to.get(source, ()):
+                if (mark := self._union([state[leaf], state[source]])) != state[leaf]:
+                    state[leaf] = mark
+                    waiting.append(leaf)
+
+
+_ORDERED_AFTER = {Role.KERNEL: _TRANSFER, Role.TRANSFER: _KERNELS}
+"""Whom a mere ordering must wait for: each side does its own work in order."""

@@ -1,0 +1,241 @@
+"""Parallel loops: checking that one is simple, and dealing its iterations out to the cores."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from hlo_opt import build
+from hlo_opt.analysis.cluster import CORE_INDEX, FORALL, OUTPUTS
+from hlo_opt.analysis.effects import Effects
+from hlo_opt.analysis.plumbing import PLUMBING, Tree, filled, flatten, forward
+from hlo_opt.errors import HloError
+from hlo_opt.ir import (
+    CONTROL_FLOW,
+    Computation,
+    FrozenDict,
+    Instruction,
+    Module,
+    Op,
+    Type,
+    array_shape,
+)
+from hlo_opt.passes.dma.roles import SLICES, Role, Roles
+
+Users = dict[Instruction, list[Instruction]]
+
+_COLLECTIVE_ENDS = (Op.ALL_GATHER_DONE, Op.ALL_REDUCE_DONE, Op.COLLECTIVE_PERMUTE_DONE)
+
+
+def is_forall(instruction: Instruction) -> bool:
+    return (
+        instruction.opcode is Op.WHILE
+        and instruction.attrs["frontend_attributes"].get(FORALL) == "true"
+    )
+
+
+class Forall:
+    """A loop whose state is a counter, invariants and outputs. Any other is refused."""
+
+    def __init__(
+        self, loop: Instruction, caller: Computation, users: Users, effects: Effects, cores: int
+    ) -> None:
+        self.loop = loop
+        self.cores = cores
+        self.condition, self.body = loop.callees
+        self.state = loop.operands[0]
+        if self.state.opcode is not Op.TUPLE or users[self.state] != [loop]:
+            raise self._refusal("its operand must be a tuple with no other user")
+        if self.state is caller.root:
+            raise self._refusal("its operand must not be the root")
+        self._check_body(effects)
+        self.position, limit = self._read_condition()
+        start, self.step = self._read_counter()
+        self.trips = max(0, -((start - limit) // self.step))
+        self._check_range(start)
+        self.outputs = self._find_outputs()
+        if loop is caller.root or any(
+            user.opcode is not Op.GET_TUPLE_ELEMENT
+            or (user.attrs["index"] == self.position and (users[user] or user is caller.root))
+            for user in users[loop]
+        ):
+            raise self._refusal("its counter is used after the loop")
+
+    def _refusal(self, reason: str) -> HloError:
+        message = f"forall '{self.loop.name}' is not a simple parallel loop: {reason}"
+        return HloError(message, self.loop.position)
+
+    def _check_body(self, effects: Effects) -> None:
+        for each in self.body.instructions:
+            if each.opcode in CONTROL_FLOW:
+                raise self._refusal(f"its body holds the {each.opcode} '{each.name}'")
+            # A transfer runs once a round, not once an iteration, which would lose effects.
+            is_collective = each.opcode.is_collective or each.opcode in _COLLECTIVE_ENDS
+            if not is_collective and effects.of(each):
+                raise self._refusal(f"'{each.name}' has a side effect")
+        if self.body.root.opcode is not Op.TUPLE:
+            raise self._refusal("the root of its body must be a tuple")
+
+    def _read_condition(self) -> tuple[int, int]:
+        """The counter's position in the state, and its limit."""
+        test = self.condition.root
+        if test.opcode is Op.COMPARE and test.attrs["direction"] == "LT":
+            position, limit = _position(test.operands[0]), _integer(test.operands[1])
+            others = (each for each in self.condition.instructions if each is not test)
+            if position is not None and limit is not None:
+                if all(each.opcode in PLUMBING or not each.operands for each in others):
+                    return position, limit
+                raise self._refusal("its condition does more than test the counter")
+        raise self._refusal("its condition must be `counter < constant`")
+
+    def _read_counter(self) -> tuple[int, int]:
+        """The counter's start and step."""
+        start = _integer(self.state.operands[self.position])
+        if start is None:
+            raise self._refusal("its counter must start at a constant")
+        increment = self.body.root.operands[self.position]
+        if increment.opcode is Op.ADD:
+            for counter, amount in (increment.operands, increment.operands[::-1]):
+                if _position(counter) == self.position and (step := _integer(amount) or 0) > 0:
+                    return start, step
+        raise self._refusal("its counter must grow by a positive constant")
+
+    def _check_range(self, start: int) -> None:
+        """The last core counts further than the loop did, and must not wrap round."""
+        kind = self.state.operands[self.position].shape.type
+        furthest = start + (self.trips + self.cores - 1) * self.step
+        if max(furthest, self.cores * self.step) > kind.range[1]:
+            raise self._refusal(f"its counter would overflow {kind} on {self.cores} cores")
+
+    def _find_outputs(self) -> list[int]:
+        users, root = self.body.users(), self.body.root
+        readers: dict[int | None, list[Instruction]] = {}
+        for element in users[self.body.parameters[0]]:
+            readers.setdefault(_position(element), []).extend(users[element])
+        if None in readers or users[root]:
+            raise self._refusal("its body uses the state as a whole")
+        outputs = []
+        for position, value in enumerate(root.operands):
+            if position == self.position or _position(value) == position:
+                continue
+            if not _updates(value, position):
+                raise self._refusal(f"element {position} is no counter, invariant or output")
+            if readers[position] != [value] or users[value] != [root]:
+                raise self._refusal(f"the output at element {position} is read in the loop")
+            outputs.append(position)
+        return outputs
+
+    def adjust_roles(self, roles: Roles) -> None:
+        """Give the compute cores whatever differs from core to core; refuse such a transfer."""
+        varies: dict[Instruction, Tree] = {}
+        for each in self.body.instructions:
+            if each.opcode in PLUMBING:
+                varies[each] = forward(each, varies)
+                continue
+            sources = flatten([varies[operand] for operand in each.operands])
+            is_private, is_indexed = Role.KERNEL in sources, Role.SCALAR in sources
+            if roles[each] is Role.SCALAR and is_private:
+                roles[each] = Role.KERNEL
+            elif roles[each] is Role.TRANSFER and (is_private or is_indexed):
+                if each.opcode is not Op.COPY and each.opcode not in SLICES:
+                    where = f"transfer '{each.name}' in forall '{self.loop.name}'"
+                    raise HloError(f"{where} depends on the core index", each.position)
+                roles[each] = Role.KERNEL
+            # A leaf holds the role of what made it vary, or None if all cores agree on it.
+            is_shared = roles[each] is not Role.KERNEL and not is_indexed
+            varies[each] = filled(each.shape, None if is_shared else roles[each])
+            if each.opcode is Op.PARAMETER:
+                varies[each][self.position] = Role.SCALAR
+
+    def check_convergence(self) -> None:
+        """Refuse the loop, whose body has a barrier, unless all cores make equally many trips."""
+        if self.trips % self.cores:
+            raise HloError(
+                f"divergent barrier in forall '{self.loop.name}':"
+                f" {self.trips} iterations do not divide among {self.cores} cores",
+                self.loop.position,
+            )
+
+    def lower(self, module: Module) -> list[Instruction]:
+        """Make core k run iterations k, k+N, ...; give what must stand before the state tuple."""
+        start = self.state.operands[self.position]
+        shape = start.shape
+
+        def named(suffix: str, instruction: Instruction) -> Instruction:
+            instruction.name = module.fresh_name(f"{self.loop.name}.{suffix}")
+            instruction.position = self.loop.position
+            return instruction
+
+        index_shape = array_shape(Type.S32)
+        index = build.make(Op.CUSTOM_CALL, shape=index_shape, custom_call_target=CORE_INDEX)
+        prelude = [named("index", index)]
+        if shape.type is not Type.S32:
+            prelude.append(named("core", build.make(Op.CONVERT, index, shape=shape)))
+        step = named("step", build.scalar(shape.type, self.step))
+        offset = named("offset", build.make(Op.MULTIPLY, prelude[-1], step, shape=shape))
+        first = named("first", build.make(Op.ADD, start, offset, shape=shape))
+        self.state.operands[self.position] = first
+
+        stride = named("stride", build.scalar(shape.type, self.cores * self.step))
+        root = self.body.root
+        increment = root.operands[self.position]
+        operands = [stride if each.opcode is Op.CONSTANT else each for each in increment.operands]
+        at = self.body.instructions.index(increment)
+        if self.body.users()[increment] == [root]:
+            increment.operands = operands
+            self.body.instructions.insert(at, stride)
+        else:
+            root.operands[self.position] = named("next", increment.clone(operands))
+            self.body.instructions[at:at] = [stride, root.operands[self.position]]
+        self._relabel()
+        return [*prelude, step, offset, first]
+
+    def _relabel(self) -> None:
+        attrs = self.loop.attrs
+        marks = {key: text for key, text in attrs["frontend_attributes"].items() if key != FORALL}
+        self.loop.attrs = attrs.replace(
+            frontend_attributes=FrozenDict(marks) | {OUTPUTS: " ".join(map(str, self.outputs))},
+            backend_config=_without_counting(attrs["backend_config"]),
+        )
+
+
+def _without_counting(config: str) -> str:
+    """A loop's `backend_config` without what it knew of the old trip count, start and step."""
+    if not re.search("known_(trip_count|init_step)", config):
+        return config
+    try:
+        fields = dict(json.loads(config))
+    except (ValueError, TypeError):
+        return config
+    kept = {key: fields[key] for key in fields if key not in _COUNTING}
+    return json.dumps(kept, separators=(",", ":")) if kept else ""
+
+
+_COUNTING = ("known_trip_count", "known_init_step")
+
+
+def _position(instruction: Instruction) -> int | None:
+    """Which element of the state this is, if it is one."""
+    match instruction:
+        case Instruction(Op.GET_TUPLE_ELEMENT, [Instruction(Op.PARAMETER)]):
+            return int(instruction.attrs["index"])
+    return None
+
+
+def _integer(instruction: Instruction) -> int | None:
+    """The value of an integer constant of rank 0."""
+    shape = instruction.shape
+    if instruction.opcode is not Op.CONSTANT or shape.dims or not shape.type.is_integer:
+        return None
+    literal = instruction.attrs["literal"]
+    return int(literal.values()[0]) if literal.is_known else None
+
+
+def _updates(value: Instruction, position: int) -> bool:
+    """Whether `value` overwrites a part of the state's element at `position`."""
+    return (
+        value.opcode is Op.DYNAMIC_UPDATE_SLICE
+        and bool(value.shape.dims)
+        and _position(value.operands[0]) == position
+        and value.operands[1] is not value.operands[0]
+    )

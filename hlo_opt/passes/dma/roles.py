@@ -1,0 +1,65 @@
+"""Which cores run each instruction."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+from hlo_opt.analysis.cluster import CORE_INDEX, communicates, target_of
+from hlo_opt.analysis.effects import Effects
+from hlo_opt.analysis.plumbing import PLUMBING
+from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Op, Shape
+
+
+class Role(Enum):
+    """The DMA core runs transfers, the compute cores run kernels, and every core runs the rest."""
+
+    PLUMBING = auto()
+    CONTROL = auto()
+    SCALAR = auto()
+    TRANSFER = auto()
+    KERNEL = auto()
+
+
+Roles = dict[Instruction, Role]
+
+SLICES = (Op.SLICE, Op.DYNAMIC_SLICE)
+_COPIES = (Op.COPY, Op.COPY_START)
+
+
+def assign_roles(computation: Computation, effects: Effects) -> Roles:
+    """The role of each instruction, for a computation that is not the body of a forall."""
+    only_copied = _slices_that_are_only_copied(computation)
+    return {
+        each: Role.TRANSFER if each in only_copied else _role(each, effects)
+        for each in computation.instructions
+    }
+
+
+def _role(instruction: Instruction, effects: Effects) -> Role:
+    opcode = instruction.opcode
+    if opcode in PLUMBING or opcode is Op.PARAMETER or opcode is Op.CONSTANT:
+        return Role.PLUMBING
+    if opcode in CONTROL_FLOW:
+        return Role.CONTROL
+    if communicates(instruction):
+        return Role.TRANSFER
+    if opcode is Op.CUSTOM_CALL:
+        return Role.SCALAR if target_of(instruction) == CORE_INDEX else Role.KERNEL
+    if _is_scalar(instruction.shape) and all(_is_scalar(o.shape) for o in instruction.operands):
+        return Role.KERNEL if effects.of(instruction) else Role.SCALAR
+    return Role.TRANSFER if opcode is Op.COPY else Role.KERNEL
+
+
+def _is_scalar(shape: Shape) -> bool:
+    return not shape.dims and all(map(_is_scalar, shape.elements))
+
+
+def _slices_that_are_only_copied(computation: Computation) -> set[Instruction]:
+    """A DMA engine reads with strides, so it fetches these itself."""
+    copied: set[Instruction] = set()
+    used_otherwise = {computation.root}
+    for user in computation.instructions:
+        for operand in user.operands:
+            if operand.opcode in SLICES and operand.shape.dims:
+                (copied if user.opcode in _COPIES else used_otherwise).add(operand)
+    return copied - used_otherwise

@@ -1,0 +1,11 @@
+"""Registers, tokens and waits for a machine that checks no dependences itself."""
+
+from hlo_opt.passes.spec import Pass
+
+PASSES = (
+    Pass(
+        "software-scoreboard",
+        "scoreboard.scoreboard",
+        "Assign registers, tokens and pipe distances for a machine without dependence checks",
+    ),
+)

@@ -1,0 +1,87 @@
+"""Fitting waits into instructions, which have room for one distance and one token each."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from hlo_opt.analysis.swsb import MAX_DISTANCE, PIPES, Unit
+
+
+class Distance(NamedTuple):
+    """A wait for the instruction so far back in a pipe; without a pipe, in each of them."""
+
+    pipe: Unit | None
+    back: int
+
+    @property
+    def pipes(self) -> tuple[Unit, ...]:
+        return (self.pipe,) if self.pipe else PIPES
+
+    def __str__(self) -> str:
+        return f"{self.pipe.name if self.pipe else 'A'}@{self.back}"
+
+
+class Move(NamedTuple):
+    """A dummy move of a register, or of a constant."""
+
+    pipe: Unit
+    register: int | None = None
+
+
+class Line(NamedTuple):
+    """The waits of one instruction: a sync, a move, or the one that they serve."""
+
+    distance: Distance | None = None
+    src: tuple[int, ...] = ()
+    dst: tuple[int, ...] = ()
+    move: Move | None = None
+
+    @property
+    def has_many_tokens(self) -> bool:
+        return len(self.src) + len(self.dst) > 1
+
+    def waits(self, own_token: int = -1) -> str:
+        """The text of `swsb`."""
+        items = [str(self.distance)] if self.distance else []
+        if own_token >= 0:
+            items.append(f"${own_token}")
+        elif not self.has_many_tokens:
+            items += [f"${each}.src" for each in self.src] + [f"${each}.dst" for each in self.dst]
+        return " ".join(items)
+
+    def operation(self) -> str:
+        """The text of `swsb_op`, for a sync or a move."""
+        if self.move:
+            pipe, register = self.move
+            return f"mov.{pipe.name}" + ("" if register is None else f" r{register}")
+        if not self.has_many_tokens:
+            return "sync.nop"
+        tokens = " ".join(f"${each}" for each in self.src or self.dst)
+        return f"sync.{'allrd' if self.src else 'allwr'} {tokens}"
+
+
+def merged(distances: Collection[Distance]) -> Distance | None:
+    """The one distance that covers them all."""
+    if len(distances) > 1:
+        return Distance(None, min(each.back for each in distances))
+    return next(iter(distances), None)
+
+
+def clipped(pipe: Unit, back: int) -> Distance:
+    return Distance(pipe, min(back, MAX_DISTANCE))
+
+
+def syncs_for(src: Iterable[int], dst: Iterable[int]) -> list[Line]:
+    """The syncs for the token waits that their instruction has no room for."""
+    lines = Line(src=tuple(sorted(src))), Line(dst=tuple(sorted(dst)))
+    return [line for line in lines if line.src or line.dst]
+
+
+def with_distances(syncs: list[Line], distances: Iterable[Distance]) -> list[Line]:
+    """`syncs` with `distances` in their free places, and on syncs of their own after that."""
+    lines, waiting = [], list(distances)
+    for line in syncs:
+        has_room = waiting and not line.has_many_tokens
+        lines.append(line._replace(distance=waiting.pop()) if has_room else line)
+    return [*map(Line, waiting), *lines]

@@ -1,0 +1,250 @@
+"""The module as the machine sees it: steps on arrays, in basic blocks, with calls inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+from hlo_opt.analysis import swsb
+from hlo_opt.analysis.plumbing import (
+    Tree,
+    control_computations,
+    flatten,
+    unflatten,
+)
+from hlo_opt.analysis.swsb import Range, Registers, Unit
+from hlo_opt.ir import Attrs, Computation, Instruction, Module, Op, Shape
+
+
+@dataclass(eq=False, slots=True)
+class Array:
+    """A leaf that lives in registers."""
+
+    size: int
+    last_use: int
+    """The index of the last step that needs its registers."""
+    range: Range | None = None
+
+
+def ranges_of(arrays: list[Array | None]) -> list[Range | None]:
+    return [each.range if each else None for each in arrays]
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """A machine instruction; or, without a unit, a place where control flow may have to wait."""
+
+    index: int
+    anchor: Instruction | Computation
+    """What its waits stand before: an instruction, or the end of a computation."""
+    unit: Unit | None
+    operands: list[Array | None]
+    results: list[Array | None]
+    fresh: list[Array]
+    """The arrays that get their registers here."""
+    loop_entry: Step | None
+    """The step just before the innermost loop around this one."""
+
+    sources: list[Range | None] = field(default_factory=list)
+    """What it reads, by operand position. This and the following are set by `bind`."""
+    targets: list[Range] = field(default_factory=list)
+    reads: Registers = ()
+    writes: Registers = ()
+    touches: Registers = ()
+
+    token: int = -1
+    read_at: int = 0
+    """The estimated cycle at which it has read its sources."""
+    done_at: int = 0
+
+    @property
+    def payload(self) -> int:
+        return sum(each[1] - each[0] for each in self.sources if each)
+
+    def bind(self) -> None:
+        """Turn arrays into registers, now that they have some."""
+        sources, targets = ranges_of(self.operands), ranges_of(self.results)
+        anchor = self.anchor
+        if isinstance(anchor, Instruction) and anchor.opcode is Op.COPY:
+            pairs = zip(anchor.operands[0].shape.leaves, anchor.shape.leaves, strict=True)
+            for leaf, (old, new) in enumerate(pairs):
+                if sources[leaf] == targets[leaf] and old[1] is new[1]:
+                    sources[leaf] = targets[leaf] = None
+        self.sources, self.targets = sources, [each for each in targets if each]
+        self.reads, self.writes = swsb.register_set(sources), swsb.register_set(targets)
+        self.touches = swsb.register_set(sources + targets)
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Steps that always run together."""
+
+    index: int
+    predecessors: list[Block]
+    successors: list[Block] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    is_loop_head: bool = False
+
+
+def copy_at_joins(module: Module) -> None:
+    """Insert the copies that bring a value into the same registers on every path."""
+    for computation in control_computations(module):
+        instructions = []
+        for each in computation.instructions:
+            if each.opcode is Op.WHILE and _has_arrays(each.shape):
+                each.operands[0] = _copy(module, each.operands[0], each, "state")
+                instructions.append(each.operands[0])
+                _copy_root(module, each.callees[1], each, "next")
+            elif each.opcode is Op.CONDITIONAL and _has_arrays(each.shape):
+                for number, branch in enumerate(each.callees):
+                    _copy_root(module, branch, each, f"branch{number}")
+            instructions.append(each)
+        computation.instructions = instructions
+
+
+def _has_arrays(shape: Shape) -> bool:
+    return any(leaf.is_array or leaf.elements for _, leaf in shape.leaves)
+
+
+def _copy(module: Module, value: Instruction, join: Instruction, suffix: str) -> Instruction:
+    shape = join.shape if join.shape.plain is value.shape.plain else value.shape
+    name = module.fresh_name(f"{join.name}.{suffix}")
+    attrs = Attrs(sharding=value.attrs["sharding"])
+    return Instruction(Op.COPY, shape, [value], attrs, (), name, join.metadata, join.position)
+
+
+def _copy_root(module: Module, callee: Computation, join: Instruction, suffix: str) -> None:
+    callee.root = _copy(module, callee.root, join, suffix)
+    callee.instructions.append(callee.root)
+
+
+_Walk = Generator[tuple[Computation, list[Tree], Tree], Tree, Tree]
+"""Yields a callee, its arguments and where its result must go; is sent that result."""
+
+
+class Program:
+    """The steps of a module in which each computation has one caller."""
+
+    def __init__(self, module: Module, is_allocated: bool, calls_end_blocks: bool) -> None:
+        self.steps: list[Step] = []
+        self.blocks = [Block(0, [])]
+        self.definitions: dict[Instruction, list[Array | None]] = {}
+        """The leaves of each machine instruction and entry parameter."""
+        self._is_allocated = is_allocated
+        self._calls_end_blocks = calls_end_blocks
+        self._loop_entry: Step | None = None
+        entry = module.entry
+        arguments = [unflatten(each.shape, self._define(each)) for each in entry.parameters]
+        self._add(entry, None, [], [], flatten(arguments))
+        # Calls nest deeper than Python's stack does.
+        walks, result = [self._walk(entry, arguments, None)], None
+        while walks:
+            try:
+                walks.append(self._walk(*walks[-1].send(result)))
+                result = None
+            except StopIteration as end:
+                walks.pop()
+                result = end.value
+        for array in filter(None, flatten(result)):
+            array.last_use = len(self.steps)
+
+    def _define(self, instruction: Instruction) -> list[Array | None]:
+        arrays = self._new_arrays(instruction)
+        if self._is_allocated:
+            for array, given in zip(arrays, swsb.read_ranges(instruction), strict=True):
+                if array:
+                    array.range = given
+        self.definitions[instruction] = arrays
+        return arrays
+
+    def _new_arrays(self, instruction: Instruction) -> list[Array | None]:
+        now = len(self.steps)
+        return [Array(size, now) if size else None for size in swsb.register_counts(instruction)]
+
+    def _add(
+        self,
+        anchor: Instruction | Computation,
+        unit: Unit | None,
+        operands: list[Array | None],
+        results: list[Array | None],
+        fresh: list[Array | None],
+    ) -> Step:
+        index = len(self.steps)
+        for array in operands + results:
+            if array:
+                array.last_use = index
+        new = [array for array in fresh if array]
+        step = Step(index, anchor, unit, operands, results, new, self._loop_entry)
+        self.steps.append(step)
+        self.blocks[-1].steps.append(step)
+        return step
+
+    def _start_block(self, *predecessors: Block) -> Block:
+        block = Block(len(self.blocks), list(predecessors))
+        for each in predecessors:
+            each.successors.append(block)
+        self.blocks.append(block)
+        return block
+
+    def _walk(self, computation: Computation, arguments: list[Tree], into: Tree) -> _Walk:
+        trees = dict(zip(computation.parameters, arguments, strict=True))
+        for each in computation.instructions:
+            opcode = each.opcode
+            if unit := swsb.unit_of(each):
+                operands = flatten([trees[operand] for operand in each.operands])
+                if each is computation.root and into is not None:
+                    results = self.definitions[each] = flatten(into)
+                    self._add(each, unit, operands, results, [])
+                else:
+                    results = self._define(each)
+                    self._add(each, unit, operands, results, results)
+                trees[each] = unflatten(each.shape, results)
+            elif opcode in _CONTROL:
+                walk = _CONTROL[opcode](self, each, [trees[operand] for operand in each.operands])
+                trees[each] = yield from walk
+            elif opcode is not Op.PARAMETER:
+                trees[each] = swsb.named_by(each, trees)
+        return trees[computation.root]
+
+    def _call(self, call: Instruction, arguments: list[Tree]) -> _Walk:
+        if self._calls_end_blocks:
+            self._start_block(self.blocks[-1])
+        result = yield call.callees[0], arguments, None
+        if self._calls_end_blocks:
+            self._start_block(self.blocks[-1])
+        return result
+
+    def _loop(self, loop: Instruction, arguments: list[Tree]) -> _Walk:
+        condition, body = loop.callees
+        outer, self._loop_entry = self._loop_entry, self._add(loop, None, [], [], [])
+        head = self._start_block(self.blocks[-1])
+        head.is_loop_head = True
+        predicate = yield condition, arguments, None
+        self._add(condition, None, [predicate], [], [])
+        test = self.blocks[-1]
+        self._start_block(test)
+        yield body, arguments, self._join(loop, arguments[0])
+        self.blocks[-1].successors.append(head)
+        head.predecessors.append(self.blocks[-1])
+        self._loop_entry = outer
+        self._start_block(test)
+        return arguments[0]
+
+    def _conditional(self, conditional: Instruction, arguments: list[Tree]) -> _Walk:
+        reserved = self._new_arrays(conditional)
+        into = self._join(conditional, unflatten(conditional.shape, reserved))
+        self._add(conditional, None, arguments[:1], [], reserved)
+        fork, ends, results = self.blocks[-1], [], []
+        for branch, argument in zip(conditional.callees, arguments[1:], strict=True):
+            self._start_block(fork)
+            results.append((yield branch, [argument], into))
+            ends.append(self.blocks[-1])
+        self._start_block(*ends)
+        return results[0]
+
+    def _join(self, join: Instruction, arrays: Tree) -> Tree:
+        """`arrays`, if the callees of `join` end in a copy from `copy_at_joins`."""
+        return arrays if not self._is_allocated and _has_arrays(join.shape) else None
+
+
+_CONTROL = {Op.CALL: Program._call, Op.WHILE: Program._loop, Op.CONDITIONAL: Program._conditional}

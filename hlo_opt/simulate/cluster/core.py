@@ -1,0 +1,231 @@
+"""One core on its way through its version of the program.
+
+A write is *published* by the first barrier that its writer reaches after its fence or finish.
+Verdicts follow from that order alone, so they hold for every timing.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from hlo_opt.analysis import cluster
+from hlo_opt.analysis.cluster import site_of, target_of
+from hlo_opt.analysis.plumbing import PLUMBING
+from hlo_opt.errors import HloError
+from hlo_opt.ir import CONTROL_FLOW, Instruction, Op
+from hlo_opt.simulate.cluster.memory import Later, Site, Write, now, write_of
+from hlo_opt.simulate.cluster.shared import Cluster
+from hlo_opt.simulate.report import Event, Hazard
+from hlo_opt.simulate.walk import Frame, Held, Run, View, Walk, data_of, new_arrays, views
+
+_NAMES_ONLY = PLUMBING | {Op.PARAMETER, Op.CONSTANT}
+
+
+class Core(Walk, ABC):
+    """What both kinds of core do."""
+
+    is_dma: bool
+    unit: str
+    """What does the work while the core runs on."""
+
+    def __init__(self, shared: Cluster, index: int, name: str) -> None:
+        super().__init__(shared.report.module, shared.settings)
+        self.shared = shared
+        self.index = index
+        self.name = name
+        self.version = shared.launch.callees[self.is_dma]
+        self.clock = 0
+        self.busy_until = 0
+        self.counts: Counter[str] = Counter()
+        self.unfenced: list[Write] = []
+        self.finished: list[Write] = []
+        """What the next barrier publishes."""
+        self.result: Held = ()
+
+    def run(self) -> Iterator[Instruction]:
+        """Go on to each barrier in turn, and then to the end."""
+        awaited = self.shared.awaited
+        for kind, instruction, frame, operands, result in self:
+            if kind == "run":
+                if instruction in awaited:
+                    frame.state[instruction] = result
+                if (
+                    instruction.opcode is Op.CUSTOM_CALL
+                    and target_of(instruction) == cluster.BARRIER
+                ):
+                    yield instruction
+            elif kind == "enter":
+                frame.state = {}
+            elif kind == "decide":
+                self.read(instruction, operands, is_queued=False)
+                for view in views(operands[0]):
+                    view.data = now(view.data)
+
+    def pass_barrier(self, barrier: Instruction, opening: int) -> None:
+        self.wait(barrier, opening)
+        for write in self.finished:
+            write.unpublished -= 1
+        self.finished.clear()
+
+    def wait(self, instruction: Instruction, until: int) -> None:
+        if until > self.clock:
+            self.record(self.name, instruction, self.clock, until)
+            self.counts["stalls"] += until - self.clock
+            self.clock = until
+
+    def queue(self, instruction: Instruction, duration: int) -> int:
+        """Hand work to the unit, which takes a cycle, and give when it will be done."""
+        self.clock += 1
+        start = max(self.clock, self.busy_until)
+        self.busy_until = start + duration
+        self.record(f"{self.name}: {self.unit}", instruction, start, self.busy_until)
+        return self.busy_until
+
+    def record(self, track: str, instruction: Instruction, start: int, end: int) -> None:
+        if self.settings.events:
+            event = Event(track, instruction.name, start, end - start, instruction)
+            self.shared.report.events.append(event)
+
+    def arguments(self) -> Sequence[Any]:
+        if self.shared.arguments is None:
+            self.shared.arguments = super().arguments()
+        return self.shared.arguments
+
+    def compute(self, instruction: Instruction, operands: list[Held]) -> Any:
+        compute = super().compute
+        if instruction.opcode is Op.BITCAST and isinstance(data_of(operands[0]), Later):
+            return Later(lambda: compute(instruction, _arrived(operands)))
+        return compute(instruction, _arrived(operands))
+
+    def runs_callees(self, instruction: Instruction) -> bool:
+        return instruction.opcode in CONTROL_FLOW or instruction is self.shared.launch
+
+    def control(self, frame: Frame, caller: Instruction, operands: list[Held]) -> Run:
+        self._follow_control_edges(frame, caller)
+        if caller is not self.shared.launch:
+            return (yield from super().control(frame, caller, operands))
+        self.result = yield Frame(self.version, operands, frame, caller)
+        return self.result
+
+    def execute(self, frame: Frame, instruction: Instruction, operands: list[Held]) -> Held:
+        if instruction.control_predecessors:
+            self._follow_control_edges(frame, instruction)
+        if instruction.opcode in _NAMES_ONLY:
+            return super().execute(frame, instruction, operands)
+        if instruction in self.shared.scalars and not _hold_private_results(operands):
+            self.read(instruction, operands, is_queued=False)
+            self.clock += 1
+            return super().execute(frame, instruction, operands)
+        match target_of(instruction):
+            case cluster.PEER:
+                return self._peer(instruction)
+            case cluster.CORE_INDEX:
+                return self._core_index(instruction)
+            case cluster.FENCE:
+                self._fence(instruction)
+            case cluster.BARRIER:
+                pass
+            case _:
+                write, result = self.work(frame, instruction, operands)
+                self._note(instruction, write, result)
+                return result
+        return new_arrays(instruction, None)
+
+    @abstractmethod
+    def work(
+        self, frame: Frame, instruction: Instruction, operands: list[Held]
+    ) -> tuple[Write, Held]:
+        """Run what is neither plumbing, control nor scalar."""
+
+    @abstractmethod
+    def sees(self, write: Write, is_queued: bool) -> bool:
+        """Whether this core may read a whole result that is not published."""
+
+    def read(self, reader: Instruction, operands: Sequence[Held], is_queued: bool) -> None:
+        """`is_queued` tells a kernel or transfer from a scalar or predicate."""
+        for view in views(tuple(operands)):
+            if view.array.state is not None:
+                write = self.written(reader, view)
+                if write.unpublished and not self.sees(write, is_queued):
+                    raise self._race(reader, f"reads %{write.instruction.name}", write)
+
+    def written(self, reader: Instruction, view: View) -> Write:
+        if (write := write_of(view)) is None:
+            peer = view.array.maker
+            message = f"%{reader.name} on {self.name} needs %{peer.name} before it is written"
+            raise Hazard("race", message, reader=reader, peer=peer)
+        return write
+
+    def _race(self, reader: Instruction, does: str, write: Write) -> Hazard:
+        missing = "barrier" if write.is_fenced else "fence and barrier"
+        message = f"%{reader.name} on {self.name} {does} with no {missing} between them"
+        return Hazard("race", message, reader=reader, writer=write.instruction)
+
+    def _follow_control_edges(self, frame: Frame, successor: Instruction) -> None:
+        """Each side does its own work in order; the other side's takes a barrier."""
+        for view in views(tuple(frame.state[each] for each in successor.control_predecessors)):
+            if view.array.state is not None:
+                write = self.written(successor, view)
+                if write.unpublished and write.by_dma != self.is_dma:
+                    raise self._race(successor, f"must follow %{write.instruction.name}", write)
+
+    def _note(self, instruction: Instruction, write: Write, result: Held) -> None:
+        """Tell the other side of a kernel or transfer: its side effect, and its buffer."""
+        if self.shared.effects.of(instruction):
+            other = self.shared.last_effect.get(not self.is_dma)
+            if other and other.unpublished:
+                does = f"has a side effect, and so has %{other.instruction.name},"
+                raise self._race(instruction, does, other)
+            self.shared.last_effect[self.is_dma] = write
+        if site_of(instruction) is not None and (self.is_dma or not self.index):
+            site = self._site(instruction, self.is_dma)
+            site.write, site.result = write, result
+
+    def _site(self, instruction: Instruction, on_dma: bool) -> Site:
+        """All compute cores name a transfer's buffer; the DMA core names core 0's."""
+        shared, label = self.shared, site_of(instruction)
+        parties = shared.simulated + 1 if on_dma else 2
+        site = shared.meetings.meet(self.index, (label, on_dma), parties, lambda: Site(instruction))
+        if site.first.shape.plain is not instruction.shape.plain:
+            pair = f"'{instruction.name}' and '{site.first.name}'"
+            raise HloError(f"{pair} name one buffer, but differ in shape", instruction.position)
+        return site
+
+    def _peer(self, peer: Instruction) -> Held:
+        site, result = self._site(peer, not self.is_dma), new_arrays(peer, None)
+        for view in views(result):
+            view.array.state, view.data = site, site.data_at(view.array.index)
+        return result
+
+    def _core_index(self, instruction: Instruction) -> Held:
+        import numpy as np
+
+        self.clock += 1
+        return new_arrays(instruction, np.array(self.index, np.int32))
+
+    def _fence(self, fence: Instruction) -> None:
+        if not self.is_dma:
+            self.counts["waits"] += 1
+            self.wait(fence, self.busy_until)
+        for write in self.unfenced:
+            write.is_fenced = True
+        self.finished += self.unfenced
+        self.unfenced.clear()
+
+
+def _arrived(operands: list[Held]) -> list[Held]:
+    """`operands`, with the values that other cores have written filled in."""
+    return [
+        (View(each.array, now(each.data)) if type(each.data) is Later else each)
+        if isinstance(each, View)
+        else tuple(_arrived(list(each)))
+        for each in operands
+    ]
+
+
+def _hold_private_results(operands: list[Held]) -> bool:
+    states = (view.array.state for view in views(tuple(operands)))
+    return any(type(state) is Write and state.is_private for state in states)

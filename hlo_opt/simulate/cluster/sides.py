@@ -1,0 +1,141 @@
+"""What sets the two kinds of core apart: transfers on the one, kernels on the others."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hlo_opt.analysis import cluster
+from hlo_opt.ir import DONE_OF, Instruction, Op
+from hlo_opt.simulate.cluster import cycles
+from hlo_opt.simulate.cluster.core import Core
+from hlo_opt.simulate.cluster.memory import Output, Write, now
+from hlo_opt.simulate.cluster.shared import Cluster
+from hlo_opt.simulate.report import Hazard
+from hlo_opt.simulate.walk import Frame, Held, Run, View, Walk, data_of, new_arrays, views
+
+_DONES = frozenset(DONE_OF.values())
+
+
+class DmaCore(Core):
+    """Its index is one past those of the compute cores."""
+
+    is_dma = True
+    unit = "engine"
+
+    def __init__(self, shared: Cluster) -> None:
+        super().__init__(shared, shared.core_count, "the DMA core")
+
+    def sees(self, write: Write, is_queued: bool) -> bool:
+        return write.by_dma
+
+    def work(
+        self, frame: Frame, instruction: Instruction, operands: list[Held]
+    ) -> tuple[Write, Held]:
+        self.read(instruction, operands, is_queued=True)
+        opcode = instruction.opcode
+        write = Write(instruction, by_dma=True, unpublished=1, is_fenced=True)
+        if opcode in _DONES or opcode is Op.ASYNC_UPDATE:
+            started = (view.array.state for view in views(operands[0]))
+            write.done_at = max(
+                (each.done_at for each in started if type(each) is Write), default=0
+            )
+        else:
+            self.counts["transfers"] += 1
+            write.done_at = self.queue(instruction, cycles.transfer_cycles(instruction))
+        result = Walk.execute(self, frame, instruction, operands)
+        for view in views(result):
+            if view.array.maker is instruction:
+                view.array.state = write
+        if opcode not in DONE_OF and opcode is not Op.ASYNC_UPDATE:
+            self.counts["waits"] += 1
+            self.wait(instruction, write.done_at)
+        self.finished.append(write)
+        return write, result
+
+
+class ComputeCore(Core):
+    is_dma = False
+    unit = "floating-point unit"
+
+    def __init__(self, shared: Cluster, index: int) -> None:
+        super().__init__(shared, index, f"core {index}")
+        self._outputs: dict[Instruction, Output] | None = None
+        """Inside a forall, the buffer that each of its updates writes."""
+
+    def sees(self, write: Write, is_queued: bool) -> bool:
+        is_own = write.is_private or (self.shared.core_count == 1 and not write.by_dma)
+        return is_own and (is_queued or write.is_fenced)
+
+    def control(self, frame: Frame, caller: Instruction, operands: list[Held]) -> Run:
+        if (positions := cluster.outputs_of(caller)) is None:
+            return (yield from super().control(frame, caller, operands))
+        shared, updates = self.shared, caller.callees[1].root.operands
+        self._outputs = outputs = shared.meetings.meet(
+            self.index,
+            caller,
+            shared.simulated,
+            lambda: {updates[at]: Output(updates[at], False, 0) for at in positions},
+        )
+        state = yield from super().control(frame, caller, operands)
+        self._outputs = None
+        assert isinstance(state, tuple)
+        # A core that made no trip still gets what the others wrote.
+        written = {at: outputs[updates[at]] for at in positions if outputs[updates[at]].is_written}
+        return tuple(written[at].view() if at in written else held for at, held in enumerate(state))
+
+    def work(
+        self, frame: Frame, instruction: Instruction, operands: list[Held]
+    ) -> tuple[Write, Held]:
+        self.counts["kernels"] += 1
+        shared, outputs = self.shared, self._outputs
+        sharers = shared.core_count if outputs is None else 1
+        self.queue(instruction, cycles.kernel_cycles(instruction, sharers))
+        if outputs and instruction in outputs:
+            return self._update(outputs[instruction], operands)
+        pairs = zip(instruction.operands, operands, strict=True)
+        whole = [held for operand, held in pairs if not _is_own_share(instruction, operand, held)]
+        self.read(instruction, whole, is_queued=True)
+        writers = shared.simulated if outputs is None else 1
+
+        def evaluate() -> tuple[Write, Any]:
+            write = Write(instruction, False, writers, is_private=outputs is not None)
+            return write, self.compute(instruction, operands)
+
+        meet = shared.meetings.meet
+        write, data = (
+            meet(self.index, instruction, writers, evaluate) if writers > 1 else evaluate()
+        )
+        result = new_arrays(instruction, data)
+        for view in views(result):
+            view.array.state = write
+        self.unfenced.append(write)
+        return write, result
+
+    def _update(self, output: Output, operands: list[Held]) -> tuple[Write, Held]:
+        """Write this iteration's window of a forall's output."""
+        update, target = output.instruction, operands[0]
+        assert isinstance(target, View)
+        self.read(update, operands[1:] if target.array.state is output else operands, True)
+        starts = [now(data_of(each)) for each in operands[2:]]
+        if all(each is not None for each in starts):
+            other = output.claim([int(at) for each in starts for at in each.flat], self.index)
+            if other is not None:
+                message = f"%{update.name} writes the same elements on core {other} and {self.name}"
+                raise Hazard("race", message, writer=update)
+        current = output.view() if output.is_written else target
+        output.data, output.is_written = self.compute(update, [current, *operands[1:]]), True
+        output.unpublished += 1
+        output.is_fenced = False
+        self.unfenced.append(output)
+        return output, output.view()
+
+
+def _is_own_share(kernel: Instruction, operand: Instruction, held: Held) -> bool:
+    """Whether `kernel` reads only the run of `operand` that the same core wrote."""
+    return (
+        kernel.opcode.is_elementwise
+        and isinstance(held, View)
+        and type(write := held.array.state) is Write
+        and write.instruction is operand
+        and operand.shape.dims == kernel.shape.dims
+    )

@@ -1,0 +1,101 @@
+"""Which value the registers hold, so that a read of any other is seen."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from itertools import count
+
+from hlo_opt.analysis import swsb
+from hlo_opt.analysis.plumbing import Tree, control_computations, flatten, unflatten
+from hlo_opt.analysis.swsb import Range
+from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op
+from hlo_opt.simulate.report import Hazard
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """An array as one execution of `maker` left it, and the registers in which readers look."""
+
+    maker: Instruction
+    home: Range | None
+    lost_to: Instruction | None = None
+    """The instruction that overwrote it, or the join that expects it where it is not."""
+
+    def check(self, reader: Instruction) -> None:
+        if (culprit := self.lost_to) is None:
+            return
+        place = swsb.format_ranges([self.home]) if self.home else "no register"
+        if culprit.opcode in CONTROL_FLOW:
+            why = f"but the paths that join at %{culprit.name} leave it elsewhere"
+        else:
+            why = f"but %{culprit.name} has written there"
+        message = f"%{reader.name} expects %{self.maker.name} in {place}, {why}"
+        raise Hazard("clobber", message, reader=reader, expected=self.maker, clobberer=culprit)
+
+
+class RegisterFile:
+    """The intact values, by their first register."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._stops: list[int] = []
+        self._values: list[Value] = []
+
+    def write(self, maker: Instruction, home: Range) -> Value:
+        start, stop = home
+        hit = slice(bisect_right(self._stops, start), bisect_left(self._starts, stop))
+        for old in self._values[hit]:
+            old.lost_to = maker
+        value = Value(maker, home)
+        self._starts[hit], self._stops[hit], self._values[hit] = [start], [stop], [value]
+        return value
+
+
+def homes(values: list[Value | None]) -> list[Range | None]:
+    return [value.home if value else None for value in values]
+
+
+def joined(join: Instruction, arriving: Tree, expected: list[Range | None]) -> Tree:
+    """`arriving` as the readers after `join` see it: they look in the `expected` registers."""
+    values = [
+        value
+        if (value and value.home) == home
+        else Value(value.maker if value else join, home, lost_to=join)
+        for value, home in zip(flatten(arriving), expected, strict=True)
+    ]
+    return unflatten(join.shape, values)
+
+
+class ResultHomes:
+    """Where each computation leaves its result, by the text alone.
+
+    A run takes one branch of a conditional, but its readers name the same registers for all.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self._results: dict[Computation, list[Range | int | None]] = {}
+        """A number stands for the registers of that leaf of the parameters."""
+        for computation in control_computations(module):
+            numbers = count()
+            trees = {each: unflatten(each.shape, numbers) for each in computation.parameters}
+            for each in computation.instructions:
+                if each.opcode is not Op.PARAMETER:
+                    trees[each] = self._tree(each, trees)
+            self._results[computation] = flatten(trees[computation.root])
+
+    def of(self, callee: Computation, arguments: list[Range | None]) -> list[Range | None]:
+        return [
+            arguments[each] if isinstance(each, int) else each for each in self._results[callee]
+        ]
+
+    def _tree(self, instruction: Instruction, trees: dict[Instruction, Tree]) -> Tree:
+        opcode, operands = instruction.opcode, instruction.operands
+        if opcode is Op.WHILE:
+            return trees[operands[0]]
+        if opcode in CONTROL_FLOW:
+            given = [trees[each] for each in (operands if opcode is Op.CALL else operands[1:2])]
+            return unflatten(instruction.shape, self.of(instruction.callees[0], flatten(given)))
+        if swsb.unit_of(instruction):
+            return unflatten(instruction.shape, swsb.read_ranges(instruction))
+        return swsb.named_by(instruction, trees)

@@ -1,0 +1,190 @@
+"""Issuing the instructions along the executed path, one a cycle."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from hlo_opt.analysis import swsb
+from hlo_opt.analysis.plumbing import Tree, flatten, unflatten
+from hlo_opt.analysis.synchronization import TOKENS
+from hlo_opt.ir import CONTROL_FLOW, Instruction, Module, Op
+from hlo_opt.simulate.report import Event, Hazard, Report, Settings
+from hlo_opt.simulate.scoreboard.contents import RegisterFile, ResultHomes, Value, homes, joined
+from hlo_opt.simulate.scoreboard.decode import Decoded, decode
+from hlo_opt.simulate.scoreboard.pvc import PvcBug
+from hlo_opt.simulate.scoreboard.units import Issued, Units
+from hlo_opt.simulate.walk import Frame, Walk
+
+Trees = dict[Instruction, Tree]
+"""The `state` of a frame: the `Value`s of its instructions. A running loop has its state here."""
+
+
+class Machine:
+    def __init__(self, module: Module, settings: Settings, report: Report) -> None:
+        self.module = module
+        self.settings = settings
+        self.report = report
+        self.counts = report.counts
+        self.counts.update(instructions=0, waits=0, syncs=0, moves=0, stalls=0, cycles=0)
+        report.time_unit = "cycles"
+        self.clock = 0
+        self.units = Units()
+        self.registers = RegisterFile()
+        self.bug = PvcBug() if settings.pvc_bug else None
+        self.token_count = _token_count(module)
+        self._decoded: dict[Instruction, Decoded | None] = {}
+
+    @cached_property
+    def result_homes(self) -> ResultHomes:
+        return ResultHomes(self.module)
+
+    def run(self) -> None:
+        walk = Walk(self.module, self.settings)
+        try:
+            for kind, instruction, frame, _, _ in walk:
+                if kind == "enter":
+                    self._enter(frame)
+                elif frame.state is None:
+                    continue
+                elif kind == "run":
+                    self._run(instruction, frame.state)
+                elif kind == "leave":
+                    self._leave(frame, frame.state[instruction])
+                elif instruction.opcode is Op.CONDITIONAL:
+                    self._decide(instruction, frame.state[instruction.operands[0]])
+        finally:
+            self.counts["cycles"] = max(self.clock, self.units.finish)
+        self.counts["guessed_choices"] = walk.unknown_choices
+        self.report.results = walk.results
+
+    def _enter(self, frame: Frame) -> None:
+        """Name the parameters. Inside an asynchronous body nothing is issued: it has no state."""
+        caller, parameters = frame.caller, frame.computation.parameters
+        if frame.parent is None or caller is None:
+            frame.state = {each: self._write(each, swsb.read_ranges(each)) for each in parameters}
+        elif (outer := frame.parent.state) is not None and caller.opcode in CONTROL_FLOW:
+            if caller.opcode is Op.WHILE:
+                arguments = [outer.setdefault(caller, outer[caller.operands[0]])]
+            elif caller.opcode is Op.CONDITIONAL:
+                arguments = [outer[caller.operands[frame.number + 1]]]
+            else:
+                arguments = [outer[operand] for operand in caller.operands]
+            frame.state = dict(zip(parameters, arguments, strict=True))
+
+    def _leave(self, frame: Frame, result: Tree) -> None:
+        caller = frame.caller
+        if frame.parent is None or caller is None:
+            for value in filter(None, flatten(result)):
+                value.check(frame.computation.root)
+            return
+        outer: Trees = frame.parent.state
+        if caller.opcode is Op.CALL:
+            outer[caller] = result
+        elif caller.opcode is Op.CONDITIONAL:
+            given = homes(flatten(outer[caller.operands[1]]))
+            outer[caller] = joined(caller, result, self.result_homes.of(caller.callees[0], given))
+        elif frame.number:
+            outer[caller] = joined(caller, result, homes(flatten(outer[caller])))
+        else:
+            self._decide(caller, result)
+
+    def _decide(self, instruction: Instruction, predicate: Value | None) -> None:
+        """Control flow reads its predicate on the spot."""
+        if predicate:
+            predicate.check(instruction)
+            reads = swsb.register_set([predicate.home])
+            self.units.check(Issued(instruction, None, [], [], reads, ()))
+
+    def _run(self, instruction: Instruction, trees: Trees) -> None:
+        if instruction not in self._decoded:
+            self._decoded[instruction] = decode(instruction, self.token_count)
+        decoded = self._decoded[instruction]
+        if decoded is None:
+            if instruction not in trees:
+                trees[instruction] = swsb.named_by(instruction, trees)
+            return
+        self._wait(instruction, decoded)
+        if not decoded.is_inserted:
+            operands = flatten([trees[operand] for operand in instruction.operands])
+            trees[instruction] = self._execute(instruction, decoded, operands)
+        else:
+            trees[instruction] = None
+            self.counts["moves" if decoded.unit else "syncs"] += 1
+            self._issue(Issued(instruction, decoded.unit, [], [], (), ()), decoded)
+
+    def _wait(self, instruction: Instruction, decoded: Decoded) -> None:
+        self.counts["waits"] += bool(decoded.pipes) + len(decoded.src) + len(decoded.dst)
+        ready, learned = self.units.wait(decoded, self.clock)
+        if self.bug:
+            for holder in learned:
+                self.bug.learn(holder)
+        if ready > self.clock:
+            self._record("stalls", instruction, ready)
+            self.counts["stalls"] += ready - self.clock
+            self.clock = ready
+
+    def _execute(
+        self, instruction: Instruction, decoded: Decoded, operands: list[Value | None]
+    ) -> Tree:
+        self.counts["instructions"] += 1
+        sources, targets = homes(operands), decoded.results
+        staying = _leaves_in_place(instruction, sources, targets)
+        if staying:
+            sources = [None if at in staying else each for at, each in enumerate(sources)]
+            targets = [None if at in staying else each for at, each in enumerate(targets)]
+        for at, value in enumerate(operands):
+            if value and value.lost_to and at not in staying:
+                value.check(instruction)
+        reads, writes = swsb.register_set(sources), swsb.register_set(targets)
+        written = [each for each in targets if each]
+        issued = Issued(instruction, decoded.unit, sources, written, reads, writes)
+        self.units.check(issued)
+        self._issue(issued, decoded)
+        return self._write(instruction, targets, {at: operands[at] for at in staying})
+
+    def _issue(self, issued: Issued, decoded: Decoded) -> None:
+        if unit := decoded.unit:
+            if self.bug:
+                self.bug.issue(issued, decoded.probe)
+            self.units.start(issued, unit, decoded.token, self.clock)
+            self._record(
+                f"{'pipe' if unit.depth else 'unit'} {unit.name}",
+                issued.instruction,
+                issued.done_at,
+            )
+        else:
+            self._record("syncs", issued.instruction, self.clock + 1)
+        self.clock += 1
+
+    def _write(
+        self,
+        instruction: Instruction,
+        targets: list[swsb.Range | None],
+        kept: dict[int, Value | None] | None = None,
+    ) -> Tree:
+        values = [each and self.registers.write(instruction, each) for each in targets]
+        for at, value in kept.items() if kept else ():
+            values[at] = value
+        return unflatten(instruction.shape, values)
+
+    def _record(self, track: str, instruction: Instruction, until: int) -> None:
+        if self.settings.events:
+            event = Event(track, instruction.name, self.clock, until - self.clock, instruction)
+            self.report.events.append(event)
+
+
+def _leaves_in_place(
+    instruction: Instruction, sources: list[swsb.Range | None], targets: list[swsb.Range | None]
+) -> set[int]:
+    """The leaves that a copy finds where, and as, it would put them."""
+    if instruction.opcode is not Op.COPY:
+        return set()
+    old, new = instruction.operands[0].shape.leaves, instruction.shape.leaves
+    return {at for at, each in enumerate(targets) if each == sources[at] and old[at] == new[at]}
+
+
+def _token_count(module: Module) -> int:
+    text = module.attrs["frontend_attributes"][TOKENS]
+    if text not in map(str, range(1, swsb.MAX_TOKENS + 1)):
+        raise Hazard("encoding", f"{TOKENS} must be from 1 to {swsb.MAX_TOKENS}, not '{text}'")
+    return int(text)

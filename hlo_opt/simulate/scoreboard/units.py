@@ -1,0 +1,108 @@
+"""The pipes and tokens: what is known to be done, and when it is.
+
+Whatever is not known to be done may happen arbitrarily late, so a verdict holds for every timing.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+
+from hlo_opt.analysis.swsb import PIPES, Range, Registers, Unit, first_common
+from hlo_opt.ir import Instruction
+from hlo_opt.simulate.report import Hazard
+from hlo_opt.simulate.scoreboard.decode import Decoded
+
+
+@dataclass(eq=False, slots=True)
+class Issued:
+    """One execution of an instruction."""
+
+    instruction: Instruction
+    unit: Unit | None
+    sources: list[Range | None]
+    targets: list[Range]
+    reads: Registers
+    writes: Registers
+    read_at: int = 0
+    done_at: int = 0
+    has_read: bool = False
+    """Whether that is known. `is_done` likewise."""
+    is_done: bool = False
+
+    @property
+    def payload(self) -> int:
+        return sum(source[1] - source[0] for source in self.sources if source)
+
+
+class Units:
+    def __init__(self) -> None:
+        self.unsettled: dict[Unit, deque[Issued]] = {pipe: deque() for pipe in PIPES}
+        """The latest instructions of each pipe, oldest first, that are not known to be done."""
+        self.holders: dict[int, Issued] = {}
+        """The unfinished holder of each token."""
+        self.finish = 0
+        self._read_until: dict[Unit, int] = {}
+
+    def wait(self, waits: Decoded, now: int) -> tuple[int, list[Issued]]:
+        """When `waits` are over, and the holders of tokens about which they tell something."""
+        for pipe in waits.pipes:
+            unsettled = self.unsettled[pipe]
+            while len(unsettled) >= waits.distance:
+                oldest = unsettled.popleft()
+                oldest.is_done = True
+                now = max(now, oldest.done_at)
+        learned = []
+        for token in waits.src:
+            if holder := self.holders.get(token):
+                holder.has_read = True
+                now = max(now, holder.read_at)
+                learned.append(holder)
+        for token in waits.dst if waits.token is None else [waits.token]:
+            if holder := self.holders.pop(token, None):
+                holder.has_read = holder.is_done = True
+                now = max(now, holder.done_at)
+                learned.append(holder)
+        return now, learned
+
+    def check(self, new: Issued) -> None:
+        """Raise a hazard if `new` conflicts with something that is not known to be done."""
+        for unsettled in self.unsettled.values():
+            for old in unsettled:
+                _check_pair(old, new)
+        for old in self.holders.values():
+            _check_pair(old, new)
+
+    def start(self, new: Issued, unit: Unit, token: int | None, now: int) -> None:
+        if token is None:
+            new.done_at = now + unit.latency
+            unsettled = self.unsettled[unit]
+            unsettled.append(new)
+            if len(unsettled) == unit.depth:
+                unsettled.popleft().is_done = True
+        else:
+            begin = max(now, self._read_until.get(unit, 0)) if unit.is_send else now
+            new.read_at = self._read_until[unit] = begin + unit.read_cycles(new.payload)
+            new.done_at = (new.read_at if unit.is_send else now) + unit.latency
+            self.holders[token] = new
+        self.finish = max(self.finish, new.done_at)
+
+
+def _check_pair(old: Issued, new: Issued) -> None:
+    if (register := first_common(old.writes, new.reads)) is not None:
+        raise conflict("raw", old, new, f"reads r{register}", "may not have written it yet")
+    same_unit = old.unit is new.unit
+    if same_unit and old.unit and old.unit.depth:
+        return
+    if (register := first_common(old.writes, new.writes)) is not None:
+        raise conflict("waw", old, new, f"writes r{register}", "may yet write it")
+    if same_unit or old.has_read:
+        return
+    if (register := first_common(old.reads, new.writes)) is not None:
+        raise conflict("war", old, new, f"writes r{register}", "may not have read it yet")
+
+
+def conflict(verdict: str, old: Issued, new: Issued, does: str, but: str) -> Hazard:
+    earlier, later = old.instruction, new.instruction
+    message = f"%{later.name} {does}, but %{earlier.name} {but}"
+    return Hazard(verdict, message, earlier=earlier, later=later)
