@@ -106,37 +106,24 @@ def arguments(caller: Instruction, number: int) -> list[Instruction]:
     return caller.operands
 
 
-class Dataflow:
-    """The values and buffers of a module, as it stands now. Built in linear time.
+class Tracer:
+    """Finds values and buffers one computation at a time, callees first.
 
-    A computation with several call sites is analysed once. Its callers get its effect on their
-    own buffers, and are not joined with it or, through it, with each other.
+    A caller gets the effect of a `shared` callee on its own buffers, and is not joined with it
+    or, through it, with other callers.
     """
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
-        self.computations = post_order([module.entry], called)
-        """Those that the entry runs and the entry itself, callees first. No fusions or reducers."""
-        sites = Counter(callee for each in self.computations for callee in called(each))
-        self.shared = {computation for computation, count in sites.items() if count > 1}
-        """The computations with several call sites."""
+    def __init__(self, shared: set[Computation]) -> None:
+        self.shared = shared
         self.values: list[Value] = []
         self.held: dict[Instruction, Held] = {}
         self.defined: dict[Instruction, Sequence[Value]] = {}
         """The values that each instruction makes."""
         self.overwritten: dict[Instruction, list[Value]] = {}
         """The operands' values that an instruction or its callees destroy, if there are any."""
-        self._destroyed: set[Value] = set()
+        self.destroyed: set[Value] = set()
+        """All of those."""
         self._shares: dict[Computation, list[list[Value]]] = {}
-        for computation in self.computations:
-            self._analyse(computation)
-        for alias in module.attrs["input_output_alias"]:
-            given = _at(self.held[module.entry.parameters[alias.operand]], alias.operand_index)
-            _join_each(flatten(given), flatten(_at(self.held[module.entry.root], alias.output)))
-        self.buffers = list({value.buffer: None for value in self.values})
-        for buffer in self.buffers:
-            if len(buffer.values) > 1:
-                buffer.values.sort(key=attrgetter("id"))
 
     def value(self, instruction: Instruction, index: Index = ()) -> Value:
         """The value at a leaf of an instruction's shape."""
@@ -152,16 +139,8 @@ class Dataflow:
         """The values of all its parameters, in order."""
         return [value for each in computation.parameters for value in self.defined[each]]
 
-    @cached_property
-    def positions(self) -> dict[Value, list[Place]]:
-        """Everywhere that each value shows up, in order, beginning with where it is made."""
-        positions: dict[Value, list[Place]] = {value: [] for value in self.values}
-        for instruction, held in self.held.items():
-            for (index, _), value in zip(instruction.shape.leaves, flatten(held), strict=True):
-                positions[value].append((instruction, index))
-        return positions
-
-    def _analyse(self, computation: Computation) -> None:
+    def analyse(self, computation: Computation) -> None:
+        """Trace a computation, or trace it anew after a change."""
         self._computation = computation
         held, values = self.held, self.values
         for each in computation.instructions:
@@ -173,6 +152,7 @@ class Dataflow:
             elif opcode in _HANDS_ON or (opcode is Op.COPY and each.shape.is_tuple):
                 held[each] = self._fit(each, (), held[each.operands[0]])
             else:
+                self.overwritten.pop(each, None)
                 self._read_operands(each)
                 if opcode in RUNS_CALLEES:
                     self._enter(each)
@@ -235,7 +215,7 @@ class Dataflow:
 
     def _overwrite(self, writer: Instruction, value: Value) -> None:
         self.overwritten.setdefault(writer, []).append(value)
-        self._destroyed.add(value)
+        self.destroyed.add(value)
 
     def _summarize(self, computation: Computation) -> None:
         """Note which parameters and results share a buffer, before any caller joins more."""
@@ -266,8 +246,7 @@ class Dataflow:
             value
             for outer in outers
             for inner, value in outer.items()
-            if value.instruction is not caller
-            and (inner in self._destroyed or value.buffer in made)
+            if value.instruction is not caller and (inner in self.destroyed or value.buffer in made)
         ]
         for value in dict.fromkeys(lost):
             self._overwrite(caller, value)
@@ -307,6 +286,38 @@ class Dataflow:
             held = tuple(self.held[operand] for operand in caller.operands), held
         self.held[caller] = self._fit(caller, (), held)
         return flatten(_at(self.held[caller], prefix))
+
+
+class Dataflow(Tracer):
+    """The values and buffers of a module, as it stands now. Built in linear time.
+
+    The computations with several call sites are `shared`: each is analysed once.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.computations = post_order([module.entry], called)
+        """Those that the entry runs and the entry itself, callees first. No fusions or reducers."""
+        sites = Counter(callee for each in self.computations for callee in called(each))
+        super().__init__({computation for computation, count in sites.items() if count > 1})
+        for computation in self.computations:
+            self.analyse(computation)
+        for alias in module.attrs["input_output_alias"]:
+            given = _at(self.held[module.entry.parameters[alias.operand]], alias.operand_index)
+            _join_each(flatten(given), flatten(_at(self.held[module.entry.root], alias.output)))
+        self.buffers = list({value.buffer: None for value in self.values})
+        for buffer in self.buffers:
+            if len(buffer.values) > 1:
+                buffer.values.sort(key=attrgetter("id"))
+
+    @cached_property
+    def positions(self) -> dict[Value, list[Place]]:
+        """Everywhere that each value shows up, in order, beginning with where it is made."""
+        positions: dict[Value, list[Place]] = {value: [] for value in self.values}
+        for instruction, held in self.held.items():
+            for (index, _), value in zip(instruction.shape.leaves, flatten(held), strict=True):
+                positions[value].append((instruction, index))
+        return positions
 
 
 _HANDS_ON = frozenset({Op.BITCAST, Op.OPT_BARRIER, Op.ADD_DEPENDENCY, Op.DOMAIN})

@@ -37,7 +37,7 @@ FREE = frozenset(
 )
 """The opcodes that launch no kernel of their own."""
 
-_TRIP_COUNT = re.compile(r'"known_trip_count"\s*:\s*\{\s*(?:"n"\s*:\s*"?(\d{1,19})"?\s*)?\}')
+_TRIP_COUNT = re.compile(r'known_trip_count"?\s*:\s*\{\s*(?:"?n"?\s*:\s*"?(\d{1,19})"?\s*)?\}')
 
 
 def known_trip_count(loop: Instruction) -> int | None:

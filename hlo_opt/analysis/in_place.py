@@ -193,6 +193,16 @@ def racing_reader(body: Computation, target: Place, writer: Instruction) -> Inst
     return next((source[0] for source in outputs if source in window), None)
 
 
+def racing_fusion(fusion: Instruction) -> Instruction | None:
+    """An instruction of a fusion that races with one of its updates, if there is any."""
+    body = fusion.callees[0]
+    for pair, writer in fused_updates(fusion):
+        target = body.parameters[pair.operand], pair.operand_index
+        if reader := racing_reader(body, target, writer):
+            return reader
+    return None
+
+
 def why_not_in_place(fusion: Instruction) -> str | None:
     """Why a fusion has to loop over its whole output; None if a loop over its updates will do."""
     body = fusion.callees[0]
@@ -218,9 +228,9 @@ def why_not_in_place(fusion: Instruction) -> str | None:
     return None
 
 
-def may_reuse(instruction: Instruction, slot: int) -> bool:
-    """Whether an array result may overwrite operand `slot`, given that nothing reads that later."""
-    operand, result = instruction.operands[slot], instruction.shape
+def may_reuse(instruction: Instruction, slot: int, output: Index = ()) -> bool:
+    """Whether an array of the result may overwrite operand `slot`, if nothing reads that later."""
+    operand, result = instruction.operands[slot], instruction.shape.at(output)
     source = operand.shape
     if not (result.is_array and source.is_array) or source.bytes != result.bytes:
         return False
@@ -228,13 +238,16 @@ def may_reuse(instruction: Instruction, slot: int) -> bool:
         return False
     if instruction.opcode is not Op.FUSION:
         return instruction.opcode is not Op.COPY and keeps_order(instruction, operand)
-    if instruction.attrs["kind"] != "kLoop":
+    if instruction.attrs["kind"] != "kLoop" or "output_to_operand_aliasing" in instruction.attrs:
         return False
+    if result.size == 1 and not output:
+        return True
     body = instruction.callees[0]
     carried = {body.parameters[slot]}
     for each in body.instructions:
-        if not carried.isdisjoint(each.operands):
-            if not all(keeps_order(each, read) for read in each.operands if read in carried):
+        if not carried.isdisjoint(each.operands) and (each is not body.root or not output):
+            reads = each.operands[each.opcode is Op.DYNAMIC_UPDATE_SLICE :]
+            if not all(keeps_order(each, read) for read in reads if read in carried):
                 return False
             carried.add(each)
-    return True
+    return not output or (body.root.opcode is Op.TUPLE and body.root.operands[output[0]] in carried)

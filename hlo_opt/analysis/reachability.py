@@ -6,8 +6,9 @@ and confines the search for the rest to the nodes between the two ends, so memor
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
+from operator import attrgetter
 
 from hlo_opt.ir import Computation, Instruction
 
@@ -24,12 +25,17 @@ class Reachability:
     so that many questions about a large graph stay near-linear in time as well.
     """
 
-    def __init__(self, computation: Computation, budget: int | None = None) -> None:
+    def __init__(
+        self,
+        computation: Computation,
+        budget: int | None = None,
+        inputs: Callable[[Instruction], Iterable[Instruction]] = attrgetter("predecessors"),
+    ) -> None:
         instructions = computation.instructions
         self.budget = budget
         self.rank: dict[Instruction, float] = {each: n for n, each in enumerate(instructions)}
         """Grows along every path."""
-        self.predecessors: _Edges = {i: dict.fromkeys(i.predecessors) for i in instructions}
+        self.predecessors: _Edges = {i: dict.fromkeys(inputs(i)) for i in instructions}
         self.successors: _Edges = {each: {} for each in instructions}
         for each in instructions:
             for predecessor in self.predecessors[each]:

@@ -32,10 +32,21 @@ def share_of(reads: Reads) -> float:
     return sum(reads.values())
 
 
+def is_in_order(reads: Reads) -> bool:
+    return reads == _IN_ORDER
+
+
+def is_large_reduction(instruction: Instruction) -> bool:
+    """Whether a kernel is built around it, and so loops over its input."""
+    if instruction.opcode is not Op.REDUCE:
+        return False
+    return instruction.operands[0].shape.size >= 16 * instruction.shape.leaves[0][1].size
+
+
 def operand_reads(reader: Instruction, in_place: bool) -> Iterator[tuple[Instruction, Reads]]:
     """What computing all of `reader` once reads. `in_place` is for an update or a scatter."""
     opcode, operands = reader.opcode, reader.operands
-    if opcode.is_elementwise or opcode in _ORDER_KEEPERS:
+    if opcode.is_elementwise or opcode in _ORDER_KEEPERS or is_large_reduction(reader):
         for operand in operands:
             yield operand, _IN_ORDER
         return

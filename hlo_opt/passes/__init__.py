@@ -15,6 +15,7 @@ TOPICS = (
     "calls",
     "order",
     "check",
+    "fusion",
     "simplify",
     "control_flow",
     "dma",

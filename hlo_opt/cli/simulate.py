@@ -1,0 +1,49 @@
+"""`hlo-opt simulate`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+import click
+
+from hlo_opt.cli.frame import FAILED
+from hlo_opt.files import read_source, write_text
+from hlo_opt.simulate import simulate
+from hlo_opt.text.read.reader import read_module
+from hlo_opt.verify import verify
+
+
+@click.command()
+@click.argument("file")
+@click.option("--json", "as_json", is_flag=True, help="Print the verdict and the counts as JSON.")
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="Picks the arguments, unknown branches, and any order or timing that is left open.",
+)
+@click.option(
+    "--values/--no-values",
+    default=True,
+    help="Compute every array, or only scalars. Full-size models need --no-values.",
+)
+@click.option(
+    "--max-trips",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Leave each loop after N iterations.",
+)
+def command(file: str, as_json: bool, **settings: Any) -> None:
+    """Run FILE (or - for standard input) as a device would, and report the first hazard.
+
+    The status is 0 for a clean run and 1 for a hazard.
+    """
+    module = read_module(read_source(file))
+    verify(module)
+    report = simulate(module, **settings)
+    write_text("-", f"{json.dumps(report.as_json(), indent=2) if as_json else report}\n")
+    if report.hazard:
+        sys.exit(FAILED)

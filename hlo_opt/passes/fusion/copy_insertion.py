@@ -1,0 +1,255 @@
+"""Make a module safe to run with shared buffers, with as few copies as possible.
+
+An update in place, a loop, a branch and an aliased output each tie several values to one buffer.
+This pass plans a copy wherever that happens, and then removes every copy, old or new, whose two
+buffers can be one with their values still in sequence. A schedule is kept and relied on. Without
+one, the orderings that the result relies on become control edges.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cache
+from operator import attrgetter
+from typing import Annotated
+
+from hlo_opt.analysis.buffers import RUNS_CALLEES, Tracer, Use, Value, called
+from hlo_opt.analysis.in_place import keeps_order, may_reuse
+from hlo_opt.analysis.reachability import Reachability
+from hlo_opt.ir import Computation, Index, Instruction, Module, Op, Opcode, post_order
+from hlo_opt.passes.fusion.coalescing import SEARCH_BUDGET, Coalescer
+from hlo_opt.passes.fusion.copy_placement import (
+    Editor,
+    changes_instructions,
+    missing_edges,
+    place_copies,
+)
+from hlo_opt.passes.fusion.copy_plan import Plan, Role, parameter_slots, result_slots
+from hlo_opt.passes.fusion.private_targets import separate_targets, unsafe_fusions
+from hlo_opt.progress import report_progress
+
+_DEEPEST_CALL = 16
+"""How many calls deep to look for a reason why a result may take over an operand."""
+
+
+def run(
+    module: Module,
+    *,
+    order_readers: Annotated[
+        bool, "with no schedule, order other readers before an update instead of copying"
+    ] = False,
+) -> bool:
+    return _Inserter(module, order_readers).run(removes_existing=True)
+
+
+def needs_copies(module: Module) -> bool:
+    """Whether copy insertion would add a copy or a control edge. The module is not changed."""
+    return _Inserter(module).finds_work()
+
+
+def restore_copies(module: Module) -> None:
+    """Add what a module that was safe has come to need, and remove nothing."""
+    _Inserter(module).run(removes_existing=False)
+
+
+class _Inserter:
+    """Goes through the computations callees first, so that each caller sees finished ones."""
+
+    def __init__(self, module: Module, order_readers: bool = False) -> None:
+        self.module = module
+        self.order_readers = order_readers
+        self.computations = post_order([module.entry], called)
+        self.flow = Tracer(set(self.computations))
+        self.sites: Counter[Computation] = Counter()
+        self.callers: dict[Computation, set[tuple[Opcode, int]]] = {module.entry: set()}
+        for computation in self.computations:
+            for each in computation.instructions:
+                if each.callees and each.opcode in RUNS_CALLEES:
+                    self.sites.update(each.callees)
+                    for number, callee in enumerate(each.callees):
+                        self.callers.setdefault(callee, set()).add((each.opcode, number))
+        self.read_only: set[Value] = set()
+        """The results of calls that are constants of their callees."""
+        self._paths = cache(lambda computation: Reachability(computation, SEARCH_BUDGET))
+        self._results = cache(lambda computation: set(self.flow.leaves(computation.root)))
+
+    def run(self, removes_existing: bool) -> bool:
+        changed = False
+        for computation in self.module.computations:
+            if fusions := unsafe_fusions(computation):
+                separate_targets(self.module, computation, fusions)
+                changed = True
+        for done, computation in enumerate(self.computations):
+            report_progress(done, len(self.computations))
+            changed |= self._rewrite(computation, removes_existing)
+        return changed
+
+    def finds_work(self) -> bool:
+        for computation in self.computations:
+            self._trace(computation)
+            if unsafe_fusions(computation) or self._stray_results(computation):
+                return True
+            plan, _ = self._plan(computation, removes_existing=False)
+            if changes_instructions(plan):
+                return True
+            if not self.module.is_scheduled and missing_edges(plan, {}):
+                return True
+        return False
+
+    def _rewrite(self, computation: Computation, removes_existing: bool) -> bool:
+        self._trace(computation)
+        strays = self._stray_results(computation)
+        for conditional, number, indices in strays:
+            self._copy_branch_results(conditional, number, indices)
+        if strays:
+            self._trace(computation)
+        is_wrapped = (Op.ASYNC_START, 0) in self.callers[computation]
+        plan, coalescer = self._plan(computation, removes_existing and not is_wrapped)
+        old_order = computation.instructions
+        order = coalescer.paths.order() if coalescer.is_reordered else old_order
+        changed = changes_instructions(plan)
+        copies = place_copies(self.module, plan, order) if changed else {}
+        if not self.module.is_scheduled and (edges := missing_edges(plan, copies)):
+            readers: dict[Instruction, list[Instruction]] = {}
+            for reader, writer in edges:
+                readers.setdefault(writer, []).append(reader)
+            for writer, earlier in readers.items():
+                writer.run_after(earlier)
+            computation.restore_order()
+            changed = True
+        if changed and computation is not self.module.entry:
+            self._trace(computation)
+        return changed or bool(strays)
+
+    def _trace(self, computation: Computation) -> None:
+        self.flow.analyse(computation)
+        for each in computation.instructions:
+            if each.opcode is Op.CALL or each.opcode is Op.ASYNC_START:
+                for inner, outer in result_slots(self.flow, each, 0):
+                    if outer.instruction is each and self._is_constant(inner):
+                        self.read_only.add(outer)
+
+    def _is_constant(self, value: Value) -> bool:
+        return value.instruction.opcode is Op.CONSTANT or value in self.read_only
+
+    def _plan(self, computation: Computation, removes_existing: bool) -> tuple[Plan, Coalescer]:
+        plan = Plan(self.flow, computation, self._role(computation), self.read_only)
+        plan.make(removes_existing)
+        is_scheduled = self.module.is_scheduled
+        coalescer = Coalescer(computation, is_scheduled, self.order_readers, self._may_share)
+        plan.coalesce(coalescer)
+        return plan, coalescer
+
+    def _role(self, computation: Computation) -> Role:
+        flow, callers = self.flow, self.callers[computation]
+        if computation is self.module.entry:
+            carried = {
+                alias.output + index: flow.value(parameter, alias.operand_index + index)
+                for alias in self.module.attrs["input_output_alias"]
+                for parameter in [computation.parameters[alias.operand]]
+                for index, _ in parameter.shape.at(alias.operand_index).leaves
+            }
+            return Role(carried, False, True, False)
+        if (Op.WHILE, 1) in callers:
+            return Role({v.index: v for v in flow.parameters(computation)}, False, True, False)
+        is_branch = any(opcode is Op.CONDITIONAL for opcode, _ in callers)
+        is_condition = (Op.WHILE, 0) in callers
+        return Role({}, not is_condition, is_branch, is_branch or self.sites[computation] > 1)
+
+    def _stray_results(
+        self, computation: Computation
+    ) -> list[tuple[Instruction, int, list[Index]]]:
+        """The results that a branch has to copy out of its operand's buffer."""
+        return [
+            (each, number, indices)
+            for each in computation.instructions
+            if each.opcode is Op.CONDITIONAL
+            for number, indices in self._strays_of(each).items()
+        ]
+
+    def _strays_of(self, conditional: Instruction) -> dict[int, list[Index]]:
+        """A conditional's result can lie where one of its operands does, but not where two do."""
+        flow = self.flow
+        ties: dict[Value, dict[Value, list[tuple[int, bool]]]] = {}
+        for number in range(len(conditional.callees)):
+            given = {inner.buffer: use for use, inner in parameter_slots(flow, conditional, number)}
+            for inner, result in result_slots(flow, conditional, number):
+                use = given.get(inner.buffer)
+                if use and result.instruction is conditional and result.shape.is_array:
+                    operand = flow.value(conditional.operands[use.operand], use.index)
+                    is_updated = inner.instruction.opcode is not Op.PARAMETER
+                    ties.setdefault(result, {}).setdefault(operand, []).append((number, is_updated))
+        strays: dict[int, list[Index]] = {}
+        for result, operands in ties.items():
+            best = max(operands, key=lambda v: sum(1 + updated for _, updated in operands[v]))
+            if not any(updated for _, updated in operands[best]) and self._outlives(
+                best, conditional
+            ):
+                best = result  # It needs a copy anyway, and only the branch that returns it pays.
+            for operand, branches in operands.items():
+                for number, _ in branches if operand is not best else ():
+                    strays.setdefault(number, []).append(result.index)
+        return strays
+
+    def _outlives(self, value: Value, reader: Instruction) -> bool:
+        is_argument = (
+            value.instruction.opcode is Op.PARAMETER
+            and value.computation is self.module.entry
+            and "input_output_alias" not in self.module.attrs
+        )
+        is_read_later = self.module.is_scheduled and value.uses[-1].instruction is not reader
+        return is_argument or is_read_later or self._is_constant(value)
+
+    def _copy_branch_results(self, owner: Instruction, number: int, indices: list[Index]) -> None:
+        branch = owner.callees[number]
+        if self.sites[branch] > 1:
+            self.sites[branch] -= 1
+            branch = self.module.copy_computation(branch)
+            owner.callees = (*owner.callees[:number], branch, *owner.callees[number + 1 :])
+            self.sites.update([branch, *called(branch)])
+            self.flow.shared.add(branch)
+        editor = Editor(self.module, branch)
+        editor.copy_results(indices)
+        editor.finish(branch.instructions)
+        self._trace(branch)
+        self._paths.cache_clear()
+        self._results.cache_clear()
+
+    def _may_share(self, use: Use, result: Value, depth: int = 0) -> bool:
+        """Whether the instruction of `use` may write `result` over what it reads there."""
+        user = use.instruction
+        if user.opcode is Op.COPY:
+            return keeps_order(user, user.operands[0])
+        if user.opcode is not Op.CALL and user.opcode is not Op.CONDITIONAL:
+            return may_reuse(user, use.operand, result.index)
+        is_call = user.opcode is Op.CALL
+        if not is_call and use.operand == 0:
+            return True
+        callee = user.callees[0 if is_call else use.operand - 1]
+        parameter = self.flow.value(callee.parameters[use.operand if is_call else 0], use.index)
+        returned = self.flow.value(callee.root, result.index)
+        return depth < _DEEPEST_CALL and self._dies_first(parameter, returned, depth + 1)
+
+    def _dies_first(self, parameter: Value, returned: Value, depth: int) -> bool:
+        """Whether a finished callee is done with one buffer before it first writes another."""
+        last = max(parameter.buffer.values, key=attrgetter("id"))
+        first = min(returned.buffer.values, key=attrgetter("id"))
+        writer = first.instruction
+        if writer.opcode is Op.PARAMETER or last in self._results(last.computation):
+            return False
+        if last.instruction is writer:
+            return False
+        if not last.uses:
+            return last is parameter or self._runs_first(last.instruction, first)
+        return all(
+            self._may_share(use, first, depth)
+            if use.instruction is writer
+            else self._runs_first(use.instruction, first)
+            for use in last.uses
+        )
+
+    def _runs_first(self, reader: Instruction, written: Value) -> bool:
+        paths = self._paths(written.computation)
+        if self.module.is_scheduled:
+            return paths.rank[reader] < paths.rank[written.instruction]
+        return bool(paths.reaches(reader, written.instruction))

@@ -1,0 +1,157 @@
+"""Writing the copies that a plan keeps into its computation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from hlo_opt import build
+from hlo_opt.analysis.reachability import Reachability
+from hlo_opt.ir import Attrs, Computation, Index, Instruction, Module, Op, Shape
+from hlo_opt.passes.fusion.coalescing import SEARCH_BUDGET, Copy, Moment
+from hlo_opt.passes.fusion.copy_plan import Plan, Return
+
+Change = Callable[[Instruction], Instruction]
+
+
+class Editor:
+    """Replaces arrays inside operands and results. `finish` puts all that is new in its place."""
+
+    def __init__(self, module: Module, computation: Computation) -> None:
+        self.module = module
+        self.computation = computation
+        self.copies: dict[Moment, Instruction] = {}
+        self._uses = Counter(o for each in computation.instructions for o in each.operands)
+        self._uses[computation.root] += 1
+        self._pinned = computation.with_control_edges()
+        self._moved: set[Instruction] = set()
+
+    def named(self, new: Instruction, origin: Instruction) -> Instruction:
+        new.name = self.module.fresh_name(new.opcode.name)
+        new.position = origin.position
+        return new
+
+    def copy(self, moment: Moment, source: Instruction) -> Instruction:
+        """The copy that runs at `moment`, made from `source` when it is first asked for."""
+        if moment not in self.copies:
+            attrs = Attrs(sharding=source.attrs["sharding"])
+            copy = Instruction(Op.COPY, source.shape, [source], attrs, metadata=source.metadata)
+            self.copies[moment] = self.named(copy, moment.instruction or source)
+        return self.viewed_as(self.copies[moment], source.shape)
+
+    def viewed_as(self, array: Instruction, shape: Shape) -> Instruction:
+        if array.shape is shape:
+            return array
+        return self.named(Instruction(Op.BITCAST, shape, [array]), array)
+
+    def element(self, whole: Instruction, index: Index) -> Instruction:
+        for number in index:
+            whole = self.named(build.element(whole, number), whole)
+        return whole
+
+    def changed(self, holder: Instruction, changes: Mapping[Index, Change]) -> Instruction:
+        """What `holder` holds, with the arrays at some indices changed."""
+        if () in changes:
+            return changes[()](holder)
+        if holder.opcode is not Op.TUPLE or holder in self._pinned:
+            parts = [self.element(holder, (n,)) for n in range(len(holder.shape.elements))]
+            holder = self.named(Instruction(Op.TUPLE, holder.shape, parts), holder)
+        elif self._uses[holder] > 1:
+            self._uses[holder] -= 1
+            self._uses.update(holder.operands)
+            holder = self.named(holder.clone(), holder)
+        self._moved.add(holder)
+        inner: dict[int, dict[Index, Change]] = {}
+        for index, change in changes.items():
+            inner.setdefault(index[0], {})[index[1:]] = change
+        for number, nested in inner.items():
+            holder.operands[number] = self.changed(holder.operands[number], nested)
+        return holder
+
+    def copy_results(self, indices: list[Index]) -> None:
+        """Return copies in place of some results."""
+        changes = {index: self.copier(Moment(None, n)) for n, index in enumerate(indices)}
+        self.computation.root = self.changed(self.computation.root, changes)
+
+    def copier(self, moment: Moment) -> Change:
+        return lambda source: self.copy(moment, source)
+
+    def finish(self, order: list[Instruction]) -> None:
+        before: dict[Instruction | None, list[Instruction]] = {}
+        for moment in sorted(self.copies, key=lambda each: each.phase):
+            before.setdefault(moment.instruction, []).append(self.copies[moment])
+        listed = [new for each in order for new in (*before.get(each, ()), each)]
+        listed += before.get(None, ())
+        self.computation.instructions = [each for each in listed if each not in self._moved]
+        self.computation.restore_order()
+
+
+def changes_instructions(plan: Plan) -> bool:
+    planned = [each.copy for each in plan.handovers] + [each.copy for each in plan.returns]
+    planned += [each.saved for each in plan.returns if each.saved]
+    return any(copy.stays for copy in planned) or not all(copy.stays for copy in plan.existing)
+
+
+def place_copies(module: Module, plan: Plan, order: list[Instruction]) -> dict[Moment, Instruction]:
+    """Add the planned copies that stay, and remove the old ones that do not. Give the new ones."""
+    computation = plan.computation
+    editor = Editor(module, computation)
+    operands: dict[tuple[Instruction, int], dict[Index, Change]] = {}
+    for copy, uses in plan.handovers:
+        for writer, slot, index in uses if copy.stays else ():
+            operands.setdefault((writer, slot), {})[index] = editor.copier(copy.moment)
+    for (writer, slot), changes in operands.items():
+        writer.operands[slot] = editor.changed(writer.operands[slot], changes)
+    results = {
+        each.place: _returner(editor, each)
+        for each in plan.returns
+        if each.copy.stays or (each.saved and each.saved.stays)
+    }
+    if results:
+        computation.root = editor.changed(computation.root, results)
+    editor.finish(order)
+    _remove(computation, [copy for copy in plan.existing if not copy.stays])
+    return editor.copies
+
+
+def _returner(editor: Editor, returned: Return) -> Change:
+    def change(result: Instruction) -> Instruction:
+        _, copy, saved = returned
+        if saved and saved.stays:
+            value = saved.source.value
+            assert value
+            is_at_hand = result is value.instruction or (
+                result.opcode is Op.GET_TUPLE_ELEMENT and result.operands[0] is value.instruction
+            )
+            source = result if is_at_hand else editor.element(value.instruction, value.index)
+            result = editor.viewed_as(editor.copy(saved.moment, source), result.shape)
+        return editor.copy(copy.moment, result) if copy.stays else result
+
+    return change
+
+
+def _remove(computation: Computation, copies: list[Copy]) -> None:
+    sources: dict[Instruction, Instruction] = {}
+    for copy in copies:
+        assert copy.moment.instruction
+        source = copy.moment.instruction.operands[0]
+        sources[copy.moment.instruction] = sources.get(source, source)
+    if sources:
+        computation.instructions = [i for i in computation.instructions if i not in sources]
+        computation.replace_uses(sources)
+
+
+def missing_edges(
+    plan: Plan, copies: Mapping[Moment, Instruction]
+) -> list[tuple[Instruction, Instruction]]:
+    """The control edges without which an unscheduled computation could write too early."""
+    paths, edges = None, []
+    for read, write in plan.seams():
+        reader, writer = copies.get(read, read.instruction), copies.get(write, write.instruction)
+        assert reader and writer
+        if reader is not writer:
+            paths = paths or Reachability(plan.computation, SEARCH_BUDGET)
+            if not paths.reaches(reader, writer):
+                paths.add_edge(reader, writer)
+                edges.append((reader, writer))
+    return edges

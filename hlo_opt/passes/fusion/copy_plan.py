@@ -1,0 +1,240 @@
+"""Every copy that one computation might need, as candidates for removal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hlo_opt.analysis.buffers import RUNS_CALLEES, Tracer, Use, Value, arguments
+from hlo_opt.analysis.control import held_by_control_edges
+from hlo_opt.analysis.in_place import in_place_pairs
+from hlo_opt.ir import Computation, Index, Instruction, Op, post_order
+from hlo_opt.passes.fusion.coalescing import Coalescer, Copy, Moment, Version
+
+
+class Role(NamedTuple):
+    """What a computation's callers ask of it."""
+
+    carried: dict[Index, Value]
+    """The results that must lie in a parameter's buffer."""
+    owns_parameters: bool
+    """Whether it may overwrite the other parameters too; its caller then sees to that."""
+    separate_results: bool
+    """Whether each result needs a writable buffer of its own."""
+    keeps_parameter_copies: bool
+    """Whether removing the copy of a parameter could bring back more copies elsewhere."""
+
+
+class Handover(NamedTuple):
+    """A copy before an instruction that overwrites the operand slots `uses`."""
+
+    copy: Copy
+    uses: list[Use]
+
+
+class Return(NamedTuple):
+    """A copy of one result, at the end. `saved` is one of a parameter, before that is lost."""
+
+    place: Index
+    copy: Copy
+    saved: Copy | None
+
+
+def parameter_slots(flow: Tracer, caller: Instruction, number: int) -> Iterator[tuple[Use, Value]]:
+    """Each array that `caller` gives to one callee, with the value of the parameter there."""
+    first = number + 1 if caller.opcode is Op.CONDITIONAL else 0
+    uses = [
+        Use(caller, slot, index)
+        for slot, operand in enumerate(arguments(caller, number), first)
+        for index, _ in operand.shape.leaves
+    ]
+    return zip(uses, flow.parameters(caller.callees[number]), strict=False)
+
+
+def result_slots(flow: Tracer, caller: Instruction, number: int) -> Iterator[tuple[Value, Value]]:
+    """Each value that one callee returns, with the value that it becomes in the caller."""
+    prefix = (1,) if caller.opcode is Op.ASYNC_START else ()
+    outer = [flow.value(caller, prefix + index) for index, _ in caller.shape.at(prefix).leaves]
+    return zip(flow.leaves(caller.callees[number].root), outer, strict=False)
+
+
+def _overwrites(flow: Tracer, writer: Instruction) -> Iterator[tuple[Use, Value | None]]:
+    """The operand slots that an instruction writes to, each with the result there, if any."""
+    for pair in in_place_pairs(writer):
+        yield Use(writer, pair.operand, pair.operand_index), flow.value(writer, pair.output)
+    if writer.opcode is Op.WHILE:
+        for result in flow.defined[writer]:
+            yield Use(writer, 0, result.index), result
+    elif writer.opcode in RUNS_CALLEES:
+        for number in range(len(writer.callees)):
+            made = {
+                inner.buffer: outer
+                for inner, outer in result_slots(flow, writer, number)
+                if outer.instruction is writer
+            }
+            for use, parameter in parameter_slots(flow, writer, number):
+                if parameter.buffer in made or parameter in flow.destroyed:
+                    yield use, made.get(parameter.buffer)
+
+
+class Plan:
+    """With all of its copies the computation is safe. `read_only` need not list constants."""
+
+    def __init__(
+        self, flow: Tracer, computation: Computation, role: Role, read_only: set[Value]
+    ) -> None:
+        self.flow = flow
+        self.computation = computation
+        self.role = role
+        self.read_only = read_only
+        self.handovers: list[Handover] = []
+        self.returns: list[Return] = []
+        self.existing: list[Copy] = []
+        self._versions: dict[Value, Version] = {}
+        self._others: list[Version] = []
+        self._carried = set(role.carried.values())
+        self._taken: dict[Use, None] = {}
+        """The reads that go through a candidate, and so are not the value's own."""
+
+    def make(self, removes_existing: bool) -> None:
+        for writer in self.computation.instructions:
+            if writer in self.flow.overwritten:
+                self._hand_over(writer)
+        self._plan_returns()
+        if removes_existing:
+            self._find_existing()
+        for value, version in self._versions.items():
+            own = [use for use in value.uses if _slot_behind(use) not in self._taken]
+            version.reads[:0] = [Moment(use.instruction, 0, use) for use in own]
+
+    def coalesce(self, coalescer: Coalescer) -> None:
+        """Remove the planned copies, then the old ones, which were placed where they are cheap."""
+        waiting = [each.copy for each in self.handovers] + [each.copy for each in self.returns]
+        waiting += [each.saved for each in self.returns if each.saved]
+        for _ in range(_ROUNDS):
+            left = [copy for copy in waiting if not coalescer.remove(copy)]
+            gone = [copy for copy in self.existing if copy.stays and self._drop(copy, coalescer)]
+            if len(left) == len(waiting) and not gone:
+                return
+            waiting = left
+
+    def _drop(self, copy: Copy, coalescer: Coalescer) -> bool:
+        source, result = copy.source.current(), copy.result.current()
+        is_only_read = result.next is result and not result.is_final
+        if self.role.keeps_parameter_copies and not is_only_read and _starts_as_parameter(source):
+            return False
+        return coalescer.remove(copy)
+
+    def seams(self) -> Iterator[tuple[Moment, Moment]]:
+        """Each read that has to be over before a write, with that write."""
+        for version in (*self._versions.values(), *self._others):
+            write = version.next.made
+            if write and not version.merged_into and not version.next.is_first:
+                for read in version.moments():
+                    yield read, write
+
+    def _version(self, value: Value) -> Version:
+        version = self._versions.get(value)
+        if version is None:
+            maker = value.instruction
+            is_given = maker.opcode is Op.PARAMETER
+            is_fixed = maker.opcode is Op.CONSTANT or value in self.read_only
+            is_fixed |= is_given and not self.role.owns_parameters and value not in self._carried
+            made = None if is_given or is_fixed else Moment(maker)
+            version = self._versions[value] = Version(made, value)
+            version.is_read_only = version.is_final = is_fixed
+        return version
+
+    def _new_version(self, made: Moment) -> Version:
+        self._others.append(Version(made))
+        return self._others[-1]
+
+    def _hand_over(self, writer: Instruction) -> None:
+        groups: dict[Value | Use, list[Use]] = {}
+        for use, result in _overwrites(self.flow, writer):
+            if use not in self._taken and self._read_by(use).shape.is_array:
+                self._taken[use] = None
+                groups.setdefault(result or use, []).append(use)
+        for key, uses in groups.items():
+            private = self._new_version(Moment(writer, -1))
+            private.reads += [Moment(writer, 0, use) for use in uses]
+            private.is_state = writer.opcode is Op.WHILE
+            is_kept = isinstance(key, Value)
+            private.then(self._version(key) if is_kept else self._new_version(Moment(writer)))  # type: ignore[arg-type]
+            source = self._version(self._read_by(uses[0]))
+            self.handovers.append(Handover(Copy(source, private), uses))
+
+    def _read_by(self, use: Use) -> Value:
+        return self.flow.value(use.instruction.operands[use.operand], use.index)
+
+    def _plan_returns(self) -> None:
+        root, carried = self.computation.root, self.role.carried
+        leaves = zip(root.shape.leaves, self.flow.leaves(root), strict=True)
+        results = {index: value for (index, leaf), value in leaves if leaf.is_array}
+        for index, value in list(results.items()):
+            if not self.role.separate_results or carried.get(index) is value:
+                version = self._version(results.pop(index))
+                version.is_final = True
+                version.is_output = self.role.separate_results
+        home = {carried[index]: index for index in results if index in carried}
+        takers: dict[Index, list[Index]] = {}
+        for index, value in results.items():
+            if value in home:
+                takers.setdefault(home[value], []).append(index)
+        # Whoever takes over the old value of a slot goes before that slot's own copy.
+        order = post_order(results, lambda index: takers.get(index, ()))
+        for phase, index in enumerate(order, 1):
+            source, saved = self._version(results[index]), None
+            if results[index] in home:
+                successor = self._version(results[home[results[index]]]).made
+                moment = Moment(successor.instruction, -1) if successor else Moment(None, phase)
+                saved = Copy(source, self._new_version(moment))
+                source = saved.result
+            output = self._new_version(Moment(None, len(order) + phase))
+            output.is_final = output.is_output = True
+            if index in carried:
+                parameter = self._version(carried[index])
+                parameter.then(output)
+                parameter.is_state = output.is_state = True
+            self.returns.append(Return(index, Copy(source, output), saved))
+
+    def _find_existing(self) -> None:
+        copies = [each for each in self.computation.instructions if _is_plain_copy(each)]
+        held = held_by_control_edges(self.computation) if copies else ()
+        for each in copies:
+            if each not in held:
+                source, result = self.flow.value(each.operands[0]), self.flow.value(each)
+                self._taken[Use(each, 0, ())] = None
+                self.existing.append(Copy(self._version(source), self._version(result)))
+
+
+_ROUNDS = 4
+_LONGEST_LOOK_BACK = 64
+
+
+def _starts_as_parameter(version: Version) -> bool:
+    for _ in range(_LONGEST_LOOK_BACK):
+        if version.is_first:
+            return version.made is None and not version.is_read_only
+        version = version.previous
+    return True
+
+
+def _is_plain_copy(instruction: Instruction) -> bool:
+    """Whether it is a copy that changes nothing but the address."""
+    if instruction.opcode is not Op.COPY or not instruction.shape.is_array:
+        return False
+    source, attrs = instruction.operands[0], instruction.attrs
+    if "sharding" in attrs and attrs["sharding"] != source.attrs["sharding"]:
+        return False
+    return instruction.shape is source.shape and attrs.keys() <= {"sharding", "origin"}
+
+
+def _slot_behind(use: Use) -> Use:
+    """`use`, or if it is the end of an `async-start` holding on to an operand, that operand."""
+    link = use.instruction
+    while link.opcode is Op.ASYNC_DONE or link.opcode is Op.ASYNC_UPDATE:
+        link = link.operands[0]
+    if link is use.instruction or len(use.index) < 2 or use.index[0]:
+        return use
+    return Use(link, use.index[1], use.index[2:])

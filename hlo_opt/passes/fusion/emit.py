@@ -1,0 +1,176 @@
+"""Building the fusion instruction of a kernel, and putting it in its computation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated
+
+from hlo_opt import build
+from hlo_opt.analysis.in_place import Place
+from hlo_opt.analysis.traffic import is_large_reduction
+from hlo_opt.ir import NO_ATTRS, Attrs, Computation, Instruction, Module, Op, post_order
+from hlo_opt.passes.fusion.kernel import Region
+
+InputKindOption = Annotated[
+    bool, "mark reductions and scatters kInput, as XLA's GPU does; its CPU runs only kLoop"
+]
+
+_BODY_NAME = "fused_computation"
+_INHERITED = ("sharding", "frontend_attributes", "origin")
+
+
+class _Body:
+    """The clones inside a new fusion. Fusions among the members are spliced in."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.inner: dict[Instruction, Instruction] = {}
+        self.operands: dict[Instruction, Instruction] = {}
+        """For each parameter, the operand outside."""
+        self.instructions: list[Instruction] = []
+        self._equal: dict[tuple[object, ...], Instruction] = {}
+
+    def add(self, member: Instruction) -> None:
+        operands = [self.inner.get(each) or self._reach(each) for each in member.operands]
+        if member.opcode is not Op.FUSION:
+            self.inner[member] = self._clone(member, operands)
+            return
+        body = member.callees[0]
+        clones = dict(zip(body.parameters, operands, strict=True))
+        for each in body.instructions:
+            if each.opcode is not Op.PARAMETER:
+                clones[each] = self._clone(each, [clones[operand] for operand in each.operands])
+        self.inner[member] = clones[body.root]
+
+    def at(self, place: Place) -> Instruction:
+        array = self.inner[place[0]]
+        for number in place[1]:
+            element = build.element(array, number)
+            array = self._clone(element, element.operands)
+        return array
+
+    def _reach(self, operand: Instruction) -> Instruction:
+        """What stands inside for an operand that is not a member."""
+        inner, behind = self.inner, self.region.behind
+        views = []
+        while operand not in inner:
+            is_element = operand.opcode is Op.GET_TUPLE_ELEMENT
+            if operand.opcode is Op.BITCAST and operand in behind:
+                views.append(operand)
+                operand = operand.operands[0]
+            elif is_element and operand.operands[0] in inner and self._is_member(operand):
+                inner[operand] = self._clone(operand, [inner[operand.operands[0]]])
+            elif operand in behind:
+                operand = behind[operand]
+            elif operand in self.region.inlined:
+                inner[operand] = self._clone(operand, [])
+            else:
+                inner[operand] = Instruction(Op.PARAMETER, operand.shape, [], NO_ATTRS)
+                inner[operand].position = operand.position
+                self.operands[inner[operand]] = operand
+        array = inner[operand]
+        for view in reversed(views):
+            array = inner[view] = self._clone(view, [array])
+        return array
+
+    def _is_member(self, element: Instruction) -> bool:
+        return self.inner[element.operands[0]].opcode is not Op.PARAMETER
+
+    def _clone(self, old: Instruction, operands: list[Instruction]) -> Instruction:
+        """A clone, or one that is there already: merged kernels often hold the same producer."""
+        if old.opcode is Op.GET_TUPLE_ELEMENT and operands[0].opcode is Op.TUPLE:
+            index: int = old.attrs["index"]
+            return operands[0].operands[index]
+        key = (old.opcode, old.shape, old.attrs, old.callees, *operands)
+        if same := self._equal.get(key):
+            return same.stands_for(old)
+        new = self._equal[key] = old.clone(operands, old.name)
+        self.instructions.append(new)
+        return new
+
+
+def draft_fusion(
+    region: Region, members: Sequence[Instruction], outputs: list[Place]
+) -> Instruction:
+    """A fusion of `members`, which are in order. Nothing in it has a name of its own yet."""
+    body = _Body(region)
+    for member in members:
+        body.add(member)
+    results = [body.at(output) for output in outputs]
+    root = results[0]
+    if len(results) > 1:
+        root = build.tuple_of(results)
+        body.instructions.append(root)
+    needed = set(post_order([root], lambda each: each.operands))
+    parameters = [each for each in body.operands if each in needed]
+    for number, parameter in enumerate(parameters):
+        parameter.attrs = Attrs(number=number)
+    instructions = parameters + [each for each in body.instructions if each in needed]
+    callee = Computation("", instructions, root, region.computation.thread)
+    operands = [body.operands[each] for each in parameters]
+    return Instruction(Op.FUSION, root.shape, operands, Attrs(kind="kLoop"), (callee,))
+
+
+def adopt(
+    module: Module, fusion: Instruction, members: Iterable[Instruction], input_kind: bool
+) -> None:
+    """Name a draft. It takes after the first of `members`, and does the work of all."""
+    first, *others = members
+    body = fusion.callees[0]
+    for each in body.instructions:
+        wanted = f"param_{each.attrs['number']}" if each.opcode is Op.PARAMETER else each.name
+        each.name = module.fresh_name(wanted or each.opcode.name)
+    is_grown = first.opcode is Op.FUSION
+    fusion.name = first.name if is_grown else module.fresh_name("fusion")
+    body.name = first.callees[0].name if is_grown else module.fresh_computation_name(_BODY_NAME)
+    body.position = first.position
+    keys = _INHERITED if fusion.shape is first.shape else ("frontend_attributes",)
+    kept = {key: first.attrs[key] for key in keys if key in first.attrs}
+    is_input = (input_kind and any(map(_is_hero, body.instructions))) or (
+        is_grown and first.attrs["kind"] == "kInput"
+    )
+    if kept or is_input:
+        fusion.attrs = Attrs(kind="kInput" if is_input else "kLoop", **kept)
+    fusion.stands_for(first)
+    fusion.metadata = fusion.metadata or next(
+        (i.metadata for i in others if i.metadata), first.metadata
+    )
+    fusion.lineage = tuple(dict.fromkeys(mark for i in (first, *others) for mark in i.lineage))
+
+
+def _is_hero(instruction: Instruction) -> bool:
+    return instruction.opcode is Op.SCATTER or is_large_reduction(instruction)
+
+
+def install(
+    region: Region,
+    order: list[Instruction],
+    replaced: Mapping[Instruction, Instruction],
+    homes: Mapping[Instruction, Instruction],
+    optional: set[Instruction],
+) -> None:
+    """Make `order` the computation, with operands `replaced` and control edges at their `homes`.
+
+    What is `optional` goes if nothing needs it any more, as do the views and constants behind it.
+    """
+    computation = region.computation
+    was_read = {operand for each in computation.instructions for operand in each.operands}
+    edges: dict[Instruction, list[Instruction]] = {}
+    for each in computation.instructions if region.tied else ():
+        if each.control_predecessors:
+            earlier = [homes.get(other, other) for other in each.control_predecessors]
+            edges.setdefault(homes.get(each, each), []).extend(earlier)
+    for each, earlier in edges.items():
+        each.control_predecessors = ()
+        each.run_after(earlier)
+    computation.instructions = order
+    computation.replace_uses(replaced)
+    computation.restore_order()
+    needed = {computation.root, *edges, *(i for each in edges for i in each.control_predecessors)}
+    kept = []
+    for each in reversed(computation.instructions):
+        is_helper = each in region.behind or each in region.inlined
+        if each in needed or not (each in optional or (is_helper and each in was_read)):
+            kept.append(each)
+            needed.update(each.operands)
+    computation.instructions = kept[::-1]

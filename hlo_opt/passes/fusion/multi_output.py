@@ -1,0 +1,367 @@
+"""Merge kernels into ones with several results, so that what they share is read once.
+
+Siblings that loop alike over a common operand are merged, and so is a producer that is still needed
+with one of its consumers. Last, updates in place that feed one instruction are merged if their
+arrays differ. Two updates of one array never are: both results would be tied to one buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from hlo_opt import build
+from hlo_opt.analysis.buffers import Value
+from hlo_opt.analysis.cost import bytes_read, window_writers
+from hlo_opt.analysis.in_place import Place, same_order
+from hlo_opt.analysis.reachability import Reachability
+from hlo_opt.analysis.traffic import add_reads, is_in_order, is_large_reduction
+from hlo_opt.ir import Instruction, Module, Op
+from hlo_opt.passes.fusion.driver import Overwrites, fuse_everywhere
+from hlo_opt.passes.fusion.emit import InputKindOption, adopt, draft_fusion, install
+from hlo_opt.passes.fusion.kernel import LARGEST_KERNEL, MOST_ARGUMENTS, Kernel, Region
+
+_MOST_REDUCTIONS = 8
+_SMALL_OPERAND = 1024
+"""Bytes below which siblings need not read the same part of the operand that they share."""
+
+_OPEN_GROUPS = 6
+"""How many of an operand's earlier readers each one is tried with."""
+
+_SEARCH_BUDGET = 600
+
+
+def run(
+    module: Module,
+    *,
+    mixed_sizes: Annotated[
+        bool, "let a reduction share a kernel with larger results, which XLA's CPU cannot run"
+    ] = True,
+    input_kind: InputKindOption = False,
+) -> bool:
+    def fuse(region: Region, overwrites: Overwrites) -> bool:
+        merger = _Merger(region, overwrites, module.is_scheduled, mixed_sizes)
+        return merger.decide() and _rewrite(module, merger, input_kind)
+
+    return fuse_everywhere(module, fuse)
+
+
+class Group:
+    """A kernel, and how it loops."""
+
+    def __init__(self, kernel: Kernel, inside: list[Instruction], in_order: list[Instruction]):
+        self.kernel = kernel
+        root = kernel.root
+        self.roots = [root]
+        """Those of the kernels that have been merged, the surviving one's first."""
+        self.outputs = len(root.shape.leaves)
+        self.result_size = root.shape.leaves[0][1].size
+        reductions = list(filter(is_large_reduction, in_order))
+        heroes = reductions or list(filter(_is_transposing, in_order))
+        self.reductions = len(reductions)
+        self.hero = _signature(heroes[0]) if heroes else None
+        """What a reduction or transpose that the kernel is built around does."""
+        self.loop = heroes[0].operands[0].shape.size if heroes else self.result_size
+        self.moves_data = any(i.opcode is Op.COPY or _is_transposing(i) for i in inside)
+        self.is_fusion = root.opcode is Op.FUSION
+        self.reuses: dict[Value, bool] = {}
+        """The arrays whose buffers its results are to take, and whether their makers read them."""
+
+    def preference(self) -> tuple[bool, bool]:
+        """Sorts multi-output fusions first, then other fusions, then plain instructions."""
+        return self.outputs == 1, not self.is_fusion
+
+
+def _is_transposing(instruction: Instruction) -> bool:
+    if instruction.opcode is not Op.COPY and instruction.opcode is not Op.TRANSPOSE:
+        return False
+    result, source = instruction.shape, instruction.operands[0].shape
+    if instruction.opcode is Op.COPY:
+        return not same_order(result, source)
+    moved = [instruction.attrs["dimensions"][dim] for dim in result.layout.minor_to_major]
+    before, after = (
+        [dim for dim in order if source.dims[dim] != 1]
+        for order in (source.layout.minor_to_major, moved)
+    )
+    return before[:1] != after[:1]
+
+
+def _signature(hero: Instruction) -> tuple[object, ...]:
+    source, result = hero.operands[0].shape, hero.shape.leaves[0][1]
+    layouts = source.layout.minor_to_major, result.layout.minor_to_major
+    return hero.opcode, source.dims, hero.attrs["dimensions"], layouts
+
+
+class _Merger:
+    def __init__(
+        self, region: Region, overwrites: Overwrites, is_scheduled: bool, mixed_sizes: bool
+    ) -> None:
+        self.region = region
+        self.overwrites = overwrites
+        self.is_scheduled = is_scheduled
+        self.mixed_sizes = mixed_sizes
+        self.users = region.computation.users()
+        self.groups: dict[Instruction, Group] = {}
+        """For each instruction that takes part, the group that it is in now."""
+        self.updates: dict[Instruction, Group] = {}
+        """The same for updates in place, which only merge with one another."""
+        self.readers: dict[Instruction, list[Instruction]] = {}
+        for each in region.computation.instructions:
+            self._enrol(each)
+
+    def _enrol(self, root: Instruction) -> None:
+        is_needed = self.users[root] or root is self.region.computation.root
+        if not is_needed or not (kernel := self.region.kernel(root)):
+            return
+        if root.shape.is_tuple and not self._is_read_by_element(root):
+            return
+        inside = in_order = [root]
+        if root.opcode is Op.FUSION:
+            inside = root.callees[0].instructions
+            reads = self.region.costs.reads_inside(root.callees[0], set())
+            in_order = [each for each, read in reads.items() if () in read]
+        group = Group(kernel, inside, in_order)
+        if kernel.targets:
+            if _window(root):
+                self.updates[root] = group
+        elif group.is_fusion or group.hero or root.opcode.is_elementwise:
+            self.groups[root] = group
+            for each in kernel.inputs:
+                self.readers.setdefault(each, []).append(root)
+
+    def _is_read_by_element(self, root: Instruction) -> bool:
+        if root is self.region.computation.root or any(i.is_tuple for i in root.shape.elements):
+            return False
+        return all(
+            user.opcode is Op.GET_TUPLE_ELEMENT and user not in self.region.tied
+            for user in self.users[root]
+        )
+
+    def origin(self, operand: Instruction) -> Place:
+        """The result that an operand is a view of."""
+        base = self.region.base(operand)
+        if base.opcode is Op.GET_TUPLE_ELEMENT:
+            whole = base.operands[0]
+            if whole in self.groups or whole in self.updates:
+                return whole, (base.attrs["index"],)
+        return base, ()
+
+    def _inputs(self, instruction: Instruction) -> Iterable[Instruction]:
+        if instruction not in self.groups and instruction not in self.updates:
+            return instruction.predecessors
+        operands = (self.origin(operand)[0] for operand in instruction.operands)
+        return (*operands, *instruction.control_predecessors)
+
+    def decide(self) -> bool:
+        if len(self.groups) < 2 and len(self.updates) < 2:
+            return False
+        computation = self.region.computation
+        self.paths = Reachability(computation, _SEARCH_BUDGET, self._inputs)
+        self._keep_reads_before_writes()
+        for each in reversed(computation.instructions):
+            if each in self.readers:
+                if each.shape.size > 1:
+                    self._merge_siblings(each)
+                if each in self.groups:
+                    self._merge_into_consumer(each)
+        for each in computation.instructions if len(self.updates) > 1 else ():
+            self._merge_updates(each)
+        return len(self.paths.rank) < len(computation.instructions)
+
+    def _keep_reads_before_writes(self) -> None:
+        """A merge that put a read after the write over it would cost a copy."""
+        place = self.region.place
+        for value, writers in self.overwrites.writers.items():
+            for writer in writers[:2]:
+                readers = dict.fromkeys(use.instruction for use in value.uses)
+                if writer in self.groups:
+                    self.groups[writer].reuses[value] = writer in readers
+                for reader in readers:
+                    if not self.is_scheduled or place[reader] < place[writer]:
+                        self.paths.add_edge(reader, writer)
+
+    def _groups_of(self, roots: Iterable[Instruction]) -> list[Group]:
+        return sorted({self.groups[root]: None for root in roots}, key=Group.preference)
+
+    def _merge_siblings(self, operand: Instruction) -> None:
+        open_groups: dict[int, list[Group]] = {}
+        for group in self._groups_of(self.readers[operand]):
+            if operand not in group.kernel.inputs:
+                continue
+            earlier = open_groups.setdefault(group.loop, [])
+            for other in reversed(earlier[-_OPEN_GROUPS:]):
+                is_worthwhile = (other.is_fusion or group.is_fusion) and _overlap(
+                    operand, other.kernel, group.kernel
+                )
+                if is_worthwhile and not self._feeds(other, group) and self._merge(other, group):
+                    break
+            else:
+                earlier.append(group)
+
+    def _feeds(self, a: Group, b: Group) -> bool:
+        """Whether one reads a result of the other."""
+        return any(
+            self.origin(each)[0] in other.kernel.members
+            for one, other in ((a, b), (b, a))
+            for each in one.kernel.inputs
+        )
+
+    def _merge_into_consumer(self, root: Instruction) -> None:
+        producer = self.groups[root]
+        if producer.outputs > 1 or producer.moves_data or producer.kernel.has_reduction:
+            return
+        is_shared = len(self.users[root]) > 1 or root is self.region.computation.root
+        for consumer in self._groups_of(self.readers[root])[:_OPEN_GROUPS]:
+            is_wanted = is_shared or consumer.outputs > 1 or self._has_shared_view(root)
+            reads = consumer.kernel.inputs[root]
+            if is_wanted and is_in_order(reads) and self._merge(consumer, producer):
+                return
+
+    def _has_shared_view(self, root: Instruction) -> bool:
+        return any(
+            len(self.users[user]) > 1 for user in self.users[root] if user in self.region.behind
+        )
+
+    def _merge_updates(self, consumer: Instruction) -> None:
+        roots = (self.origin(operand)[0] for operand in consumer.operands)
+        open_groups: dict[object, list[Group]] = {}
+        for group in {self.updates[root]: None for root in roots if root in self.updates}:
+            root = group.kernel.root
+            earlier = open_groups.setdefault((root.shape.leaves[0][1].dims, _window(root)), [])
+            for other in reversed(earlier[-_OPEN_GROUPS:]):
+                if share_a_target(self.overwrites, other.kernel, group.kernel):
+                    continue
+                if not self._feeds(other, group) and self._join(other, group, self.updates):
+                    break
+            else:
+                earlier.append(group)
+
+    def _merge(self, kept: Group, gone: Group) -> bool:
+        if kept.loop != gone.loop or (kept.hero and gone.hero and kept.hero != gone.hero):
+            return False
+        if kept.reductions + gone.reductions > _MOST_REDUCTIONS:
+            return False
+        if not self.mixed_sizes and kept.result_size != gone.result_size:
+            return False
+        if self._spoils_reuse(kept, gone) or self._spoils_reuse(gone, kept):
+            return False
+        return self._join(kept, gone, self.groups)
+
+    def _spoils_reuse(self, writer: Group, reader: Group) -> bool:
+        """Whether a result of `writer` could no longer take the buffer that is meant for it."""
+        if not writer.reuses:
+            return False
+        flow = self.overwrites.flow
+        for each, reads in reader.kernel.inputs.items():
+            is_read_too = writer.reuses.get(flow.value(each))
+            if is_read_too is not None and (
+                reader.hero or not (is_read_too and is_in_order(reads))
+            ):
+                return True
+        is_own_read = any(writer.reuses.values()) and self._feeds(writer, reader)
+        return is_own_read and bool(reader.hero)
+
+    def _join(self, kept: Group, gone: Group, table: dict[Instruction, Group]) -> bool:
+        """Merge two groups, unless that is over a budget or makes a cycle."""
+        kernel, other = kept.kernel, gone.kernel
+        new = sum(each not in kernel.inputs for each in other.inputs)
+        arguments = len(kernel.inputs) + new + kept.outputs + gone.outputs
+        if arguments > MOST_ARGUMENTS or kernel.size + other.size > LARGEST_KERNEL:
+            return False
+        if not self.paths.merge(kernel.root, other.root):
+            return False
+        for each, reads in other.inputs.items():
+            add_reads(kernel.inputs.setdefault(each, {}), reads)
+        kernel.inputs.pop(other.root, None)
+        kernel.members |= other.members
+        kernel.targets += other.targets
+        kernel.size += other.size
+        kept.roots += gone.roots
+        kept.outputs += gone.outputs
+        kept.reductions += gone.reductions
+        kept.hero = kept.hero or gone.hero
+        kept.reuses |= gone.reuses
+        kept.is_fusion = True
+        table.update(dict.fromkeys(gone.roots, kept))
+        return True
+
+
+def share_a_target(overwrites: Overwrites, a: Kernel, b: Kernel) -> bool:
+    """Whether one overwrites an array that the other reads or overwrites, under whatever name."""
+    value = overwrites.flow.value
+    return any(
+        not {value(each) for each in writer.targets}.isdisjoint(map(value, reader.inputs))
+        for writer, reader in ((a, b), (b, a))
+    )
+
+
+def _window(root: Instruction) -> object:
+    """The shape of the updates of a kernel that loops over just those; None for any other."""
+    writers = window_writers(root) if root.opcode is Op.FUSION else {root}
+    if any(writer.opcode is not Op.DYNAMIC_UPDATE_SLICE for writer in writers):
+        return None
+    return next((writer.operands[1].shape for writer in writers), None)
+
+
+def _overlap(operand: Instruction, a: Kernel, b: Kernel) -> bool:
+    """Whether reading an operand once for both saves anything."""
+    if operand.shape.bytes < _SMALL_OPERAND:
+        return True
+    both = dict(a.inputs[operand])
+    add_reads(both, b.inputs[operand])
+    apart = bytes_read(operand, a.inputs[operand]) + bytes_read(operand, b.inputs[operand])
+    return bytes_read(operand, both) < apart
+
+
+def _needed_results(merger: _Merger, table: dict[Instruction, Group]) -> set[Place]:
+    """The results of merged kernels that are read from outside their group."""
+    region = merger.region
+    needed = {merger.origin(region.computation.root)}
+    for each in region.computation.instructions:
+        is_view = merger.origin(each)[0] is not each
+        if is_view and not merger.users[each]:
+            needed.add(merger.origin(each))
+        for place in () if is_view else map(merger.origin, each.operands):
+            if place[0] in table and table[place[0]] is not table.get(each):
+                needed.add(place)
+    return needed
+
+
+def _rewrite(module: Module, merger: _Merger, input_kind: bool) -> bool:
+    region = merger.region
+    table = merger.groups | merger.updates
+    needed = _needed_results(merger, table)
+    replaced: dict[Instruction, Instruction] = {}
+    homes: dict[Instruction, Instruction] = {}
+    optional: set[Instruction] = set()
+    order = []
+    for node in merger.paths.order():
+        roots = table[node].roots if node in table else [node]
+        if len(roots) == 1:
+            order.append(node)
+            continue
+        places = [(root, index) for root in roots for index, _ in root.shape.leaves]
+        outputs = [place for place in places if place in needed]
+        fusion = draft_fusion(region, region.in_order(roots), outputs)
+        adopt(module, fusion, roots, input_kind)
+        homes.update(dict.fromkeys(roots, fusion))
+        order.append(fusion)
+        for number, (root, index) in enumerate(outputs):
+            result = fusion
+            if len(outputs) > 1:
+                result = build.element(fusion, number).stands_for(root)
+                result.attrs = result.attrs.replace(
+                    sharding=None if index else root.attrs["sharding"]
+                )
+                result.name = module.fresh_name(result.opcode.name)
+                order.append(result)
+            olds = (
+                [i for i in merger.users[root] if (i.attrs["index"],) == index] if index else [root]
+            )
+            replaced.update(dict.fromkeys(olds, result))
+        optional.update(roots)
+        optional.update(
+            user for root in roots if root.shape.is_tuple for user in merger.users[root]
+        )
+    install(region, order, replaced, homes, optional)
+    return True

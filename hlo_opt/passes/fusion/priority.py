@@ -1,0 +1,347 @@
+"""Fuse producers into their consumers, the best estimated gain first.
+
+A kernel costs a launch, its bytes and its arithmetic. A producer goes into a consumer if that saves
+time and moves no more bytes, so it is copied into several only when that is cheaper than storing
+it. An update in place takes in a read of its target only if that is the very window it writes.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+from hlo_opt.analysis.cost import bytes_read
+from hlo_opt.analysis.in_place import racing_fusion, source_of
+from hlo_opt.analysis.reachability import Reachability
+from hlo_opt.analysis.targets import DEFAULT_TARGET, Target, TargetOption, load_target
+from hlo_opt.analysis.traffic import Reads, add_reads, is_in_order, share_of, whole_read
+from hlo_opt.errors import UsageError
+from hlo_opt.ir import Instruction, Module, Op
+from hlo_opt.passes.fusion.driver import Overwrites, fuse_everywhere
+from hlo_opt.passes.fusion.emit import InputKindOption, adopt, draft_fusion, install
+from hlo_opt.passes.fusion.kernel import LARGEST_KERNEL, MOST_ARGUMENTS, Kernel, Region
+
+_VECTOR_SLOWDOWN = 64
+"""A target's operations a second are its matrix unit's; loops are taken as so much slower."""
+
+_NEGLIGIBLE = 64
+"""Bytes or operations that a merge may add without being held to account: a few scalars."""
+
+_ROUNDS = 12
+_SEARCH_BUDGET = 400
+
+
+def run(
+    module: Module,
+    *,
+    target: TargetOption = DEFAULT_TARGET,
+    max_work: Annotated[float, "the most arithmetic, as a multiple of what there was"] = 1.1,
+    input_kind: InputKindOption = False,
+) -> bool:
+    device = load_target(target)
+    if not max_work >= 1:
+        raise UsageError("fusion: max-work must be at least 1")
+
+    def fuse(region: Region, overwrites: Overwrites) -> bool:
+        fuser = _Fuser(region, overwrites, module.is_scheduled, device, max_work)
+        fuser.decide()
+        return _rewrite(module, fuser, input_kind)
+
+    return fuse_everywhere(module, fuse)
+
+
+class _Step(NamedTuple):
+    """One producer going into one consumer."""
+
+    consumer: Kernel
+    reads: dict[Instruction, Reads]
+    """How the consumer then reads the producer's inputs."""
+    share: float
+    """How many times over it then computes the producer."""
+    added_bytes: int
+    added_copies: int
+
+
+class _Offer(NamedTuple):
+    gain: float
+    added_operations: float
+    steps: list[_Step]
+    removes_producer: bool
+
+
+class _Fuser:
+    def __init__(
+        self,
+        region: Region,
+        overwrites: Overwrites,
+        is_scheduled: bool,
+        target: Target,
+        max_work: float,
+    ) -> None:
+        self.region = region
+        self.overwrites = overwrites
+        self.is_scheduled = is_scheduled
+        self.target = target
+        computation = region.computation
+        self.kernels = {i: k for i in computation.instructions if (k := region.kernel(i))}
+        self.users = self._find_users()
+        self.successors = computation.control_successors()
+        """The control successors that each kernel has, or has inherited."""
+        self.tied = set(region.tied)
+        self.changed: set[Instruction] = set()
+        """The kernels that are worth another look."""
+        operations = sum(
+            kernel.operations if (kernel := self.kernels.get(i)) else region.costs.operations(i)
+            for i in computation.instructions
+        )
+        self.allowance = (max_work - 1) * operations
+
+    def _find_users(self) -> dict[Instruction, dict[Instruction | None, None]]:
+        """The kernels that read each kernel; None stands for any other reader."""
+        region, kernels = self.region, self.kernels
+        users: dict[Instruction, dict[Instruction | None, None]] = {each: {} for each in kernels}
+        read = {operand for each in region.computation.instructions for operand in each.operands}
+        for each in region.computation.instructions:
+            if each not in region.behind or each not in read:
+                for base in map(region.base, each.operands):
+                    if base in users:
+                        users[base][each if each in kernels else None] = None
+        if (root := region.base(region.computation.root)) in users:
+            users[root][None] = None
+        return users
+
+    @cached_property
+    def paths(self) -> Reachability:
+        return Reachability(self.region.computation, _SEARCH_BUDGET)
+
+    def decide(self) -> None:
+        """First what leaves nothing behind, then copies of producers that have to stay."""
+        for partly in (False, True):
+            self.changed = set(self.kernels)
+            for _ in range(_ROUNDS):
+                if not self.changed:
+                    break
+                self._round(partly)
+
+    def _round(self, partly: bool) -> None:
+        """Producers with one user cost nothing, and go first, from the results backward. Only then
+        is it clear how much there is to copy with each of the others."""
+        kernels, users = self.kernels, self.users
+        several = []
+        for root in reversed(self.region.in_order(self.changed)):
+            self.changed.discard(root)
+            if root not in kernels:
+                continue
+            if len(users[root]) > 1:
+                several.append(root)
+            elif not partly and None not in users[root]:
+                self._try(kernels[root], partly)
+        offers = [(root, self._offer(kernels[root], partly)) for root in several]
+        ranked = sorted(
+            ((offer.gain, root) for root, offer in offers if offer), key=lambda o: -o[0]
+        )
+        for _, root in ranked:
+            self.changed.discard(root)
+            self._try(kernels[root], partly)
+        if partly:
+            for root in reversed(self.region.in_order(self.changed)):
+                if root in kernels and len(users[root]) == 1:
+                    self._try(kernels[root], partly=False)
+
+    def _try(self, producer: Kernel, partly: bool) -> None:
+        offer = self._offer(producer, partly)
+        if offer and self._keeps_acyclic(producer, offer.steps[0].consumer):
+            self._accept(producer, offer)
+
+    def _offer(self, producer: Kernel, partly: bool) -> _Offer | None:
+        """The best way to fuse a producer: into all its users, or `partly` into those that gain."""
+        root, users = producer.root, self.users[producer.root]
+        if not users or not root.shape.is_array:
+            return None
+        inputs = producer.inputs
+        if producer.targets:
+            if not _is_update(root):
+                return None
+            inputs = inputs | {each: _with_whole(inputs[each]) for each in producer.targets}
+        is_unique = producer.targets or producer.has_reduction or root in self.tied
+        if (len(users) > 1 and is_unique) or (None in users and not partly):
+            return None
+        steps = []
+        for user in users:
+            if user and (step := self._step(producer, inputs, self.kernels[user])):
+                steps.append(step)
+            elif not partly:
+                return None
+        if len(steps) == len(users) and (offer := self._price(producer, steps, True)):
+            return offer
+        if not partly or is_unique:
+            return None
+        steps = [step for step in steps if self._price(producer, [step], False)]
+        return self._price(producer, steps, False) if 0 < len(steps) < len(users) else None
+
+    def _price(self, producer: Kernel, steps: list[_Step], removes: bool) -> _Offer | None:
+        added_bytes, launches, runs = 0, -removes, -float(removes)
+        for step in steps:
+            added_bytes += step.added_bytes
+            launches += step.added_copies
+            runs += step.share
+        if removes:
+            own_reads = sum(bytes_read(each, reads) for each, reads in producer.inputs.items())
+            added_bytes -= producer.written + own_reads
+        operations, target = producer.operations * runs, self.target
+        if added_bytes > _NEGLIGIBLE or operations > max(self.allowance, _NEGLIGIBLE):
+            return None
+        loss = launches * target.launch_seconds + added_bytes / target.bandwidth
+        loss += producer.work * runs * _VECTOR_SLOWDOWN / target.flops
+        return _Offer(-loss, operations, steps, removes) if loss < 0 else None
+
+    def _step(
+        self, producer: Kernel, inputs: dict[Instruction, Reads], consumer: Kernel
+    ) -> _Step | None:
+        root, known = producer.root, consumer.inputs
+        through = known[root]
+        added_bytes = -bytes_read(root, through)
+        if root in consumer.targets:
+            if through or not _may_become_target(producer, consumer):
+                return None
+            through = whole_read()
+            added_bytes += consumer.root.shape.bytes - consumer.written
+        if producer.has_reduction and (consumer.has_reduction or not is_in_order(through)):
+            return None
+        if consumer.size + producer.size * len(through) > LARGEST_KERNEL:
+            return None
+        merged, copies, new = {}, 0, -1
+        for each, inner in inputs.items():
+            if each in known:
+                merged[each] = reads = dict(known[each])
+                added_bytes -= bytes_read(each, reads)
+            else:
+                merged[each] = reads = {}
+                new += 1
+            add_reads(reads, inner, through)
+            added_bytes += bytes_read(each, reads)
+            if self.overwrites.writers and self._costs_a_copy(each, reads, producer, consumer):
+                added_bytes += 2 * each.shape.bytes + 1
+                copies += 1
+        if new > 0 and consumer.arguments() + new > MOST_ARGUMENTS:
+            return None
+        if consumer.targets and self._races(producer, consumer):
+            return None
+        return _Step(consumer, merged, share_of(through), added_bytes, copies)
+
+    def _races(self, producer: Kernel, consumer: Kernel) -> bool:
+        """Whether the consumer would read elements that it has already overwritten."""
+        targets = {source_of(each): each for each in consumer.targets}
+        shared = [each for each in producer.inputs if source_of(each) in targets]
+        if not shared:
+            return False
+        if any(targets[source_of(each)] is not each for each in shared):
+            return True
+        members = self.region.in_order(consumer.members | producer.members)
+        return bool(racing_fusion(draft_fusion(self.region, members, [(consumer.root, ())])))
+
+    def _costs_a_copy(
+        self, array: Instruction, reads: Reads, producer: Kernel, consumer: Kernel
+    ) -> bool:
+        """Whether the read of `array` would come too late for its buffer to be used again."""
+        early, late = producer.root, consumer.root
+        for writer in self.overwrites.of(array):
+            if writer is late:
+                if consumer.targets:
+                    continue
+                reduces = producer.has_reduction or consumer.has_reduction
+                is_bad = late.shape.size > 1 and (reduces or not is_in_order(reads))
+                is_bad = is_bad and is_in_order(consumer.inputs.get(array) or whole_read())
+            elif array in consumer.inputs or array in producer.targets:
+                continue
+            elif self.is_scheduled:
+                place = self.region.place
+                is_bad = place[early] <= place[writer] < place[late]
+            elif self.overwrites.flow.value(array) in self.overwrites.state:
+                is_bad = bool(self.paths.reaches(writer, late)) and (
+                    writer is early or not self.paths.reaches(writer, early)
+                )
+            else:
+                is_bad = bool(self.paths.reaches(early, writer)) and (
+                    self.paths.reaches(late, writer) is False
+                )
+            if is_bad:
+                return True
+        return False
+
+    def _keeps_acyclic(self, producer: Kernel, consumer: Kernel) -> bool:
+        """What had to wait for the producer will wait for the consumer: check that, and note it."""
+        waiting = [i for i in self.successors.get(producer.root, ()) if i not in consumer.members]
+        if any(self.paths.reaches(each, consumer.root) is not False for each in waiting):
+            return False
+        if not all(self.paths.add_edge(consumer.root, each) for each in waiting):
+            return False
+        if waiting:
+            self.successors.setdefault(consumer.root, []).extend(waiting)
+        return True
+
+    def _accept(self, producer: Kernel, offer: _Offer) -> None:
+        root, users = producer.root, self.users
+        self.allowance -= offer.added_operations
+        for consumer, reads, share, _, _ in offer.steps:
+            consumer.size += producer.size * max(len(consumer.inputs.pop(root)), 1)
+            consumer.inputs.update(reads)
+            consumer.members |= producer.members
+            consumer.operations += producer.operations * share
+            consumer.work += producer.work * share
+            consumer.has_reduction |= producer.has_reduction
+            consumer.is_elementwise &= producer.is_elementwise
+            if root in consumer.targets:
+                consumer.targets, consumer.written = [], consumer.root.shape.bytes
+            if root in self.tied:
+                self.tied.add(consumer.root)
+            del users[root][consumer.root]
+            for each in reads:
+                if each in users:
+                    users[each][consumer.root] = None
+            self.changed.add(consumer.root)
+        for each in producer.inputs:
+            if each in users:
+                self.changed.add(each)
+                if offer.removes_producer:
+                    del users[each][root]
+        if offer.removes_producer:
+            del self.kernels[root]
+        else:
+            self.changed.add(root)
+
+
+def _is_update(root: Instruction) -> bool:
+    """Whether a kernel that writes in place could as well be a loop over its whole result."""
+    writer = source_of(root.callees[0].root)[0] if root.opcode is Op.FUSION else root
+    return writer.opcode is Op.DYNAMIC_UPDATE_SLICE
+
+
+def _with_whole(reads: Reads) -> Reads:
+    return reads | whole_read()
+
+
+def _may_become_target(producer: Kernel, consumer: Kernel) -> bool:
+    """Whether to compute an update's target inside it, which makes it a loop over the whole."""
+    is_simple = producer.is_elementwise and producer.operations > 0
+    return is_simple and consumer.root.shape.is_array and _is_update(consumer.root)
+
+
+def _rewrite(module: Module, fuser: _Fuser, input_kind: bool) -> bool:
+    region = fuser.region
+    fusions: dict[Instruction, Instruction] = {}
+    homes: dict[Instruction, Instruction] = {}
+    optional: set[Instruction] = set()
+    for root, kernel in fuser.kernels.items():
+        if len(kernel.members) > 1:
+            members = region.in_order(kernel.members)
+            fusion = fusions[root] = draft_fusion(region, members, [(root, ())])
+            adopt(module, fusion, reversed(members), input_kind)
+            homes.update((each, fusion) for each in members if each in region.tied)
+            optional.update(members[:-1])
+    if fusions:
+        optional.update([fusions[each] for each in optional if each in fusions])
+        instructions = region.computation.instructions
+        order = [fusions.get(i, i) for i in instructions if i in fuser.kernels or i not in optional]
+        install(region, order, fusions, homes, optional)
+    return bool(fusions)

@@ -1,0 +1,103 @@
+"""What goes into a simulation and what comes out, for every machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hlo_opt.ir import Instruction, Module
+
+CLEAN = "clean"
+
+
+class Settings(NamedTuple):
+    """How to run. A machine ignores what does not apply to it."""
+
+    seed: int = 0
+    """Picks the arguments, unknown branches, and whatever order or timing is left open."""
+    values: bool = True
+    """Whether to compute every array, or only the scalars that follow from constants."""
+    arguments: Sequence[Any] | None = None
+    """The entry's arguments, as `evaluate` takes them; by default they come from the seed."""
+    max_trips: int | None = None
+    """Leave every loop after this many iterations: a quick check, with meaningless results."""
+    events: bool = False
+    """Whether to record a timeline."""
+    pvc_bug: bool = True
+    """Whether the machine with a software scoreboard has Ponte Vecchio's write-after-read bug."""
+
+
+class Hazard(Exception):
+    """Stops a machine. Each keyword names the part that an instruction plays in it."""
+
+    def __init__(self, verdict: str, message: str, **instructions: Instruction) -> None:
+        super().__init__(message)
+        self.verdict = verdict
+        self.message = message
+        self.instructions = instructions
+
+
+class Event(NamedTuple):
+    """A bar of the timeline, in `Report.time_unit`."""
+
+    track: str
+    name: str
+    start: float
+    duration: float
+    instruction: Instruction | None = None
+
+
+@dataclass
+class Report:
+    """The outcome of a run. After a hazard, the counts and events go as far as the run did."""
+
+    module: Module
+    machine: str
+    hazard: Hazard | None = None
+    counts: dict[str, Any] = field(default_factory=dict)
+    """Numbers, or tables of them, under the keys that they have in the JSON."""
+    events: list[Event] = field(default_factory=list)
+    time_unit: str = "seconds"
+    results: Any = None
+    """What the entry returned, nested as `evaluate` gives it, with None for what is unknown."""
+
+    @property
+    def verdict(self) -> str:
+        """`clean`, or the name of the hazard."""
+        return self.hazard.verdict if self.hazard else CLEAN
+
+    def as_json(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"verdict": self.verdict, "machine": self.machine}
+        if self.hazard:
+            found["message"] = self.hazard.message
+            found["involved"] = [
+                {"role": role, "name": each.name, "line": self.module.line_of(each) or None}
+                for role, each in self.hazard.instructions.items()
+            ]
+        return found | self.counts
+
+    def describe_hazard(self) -> str:
+        """The verdict and its reason, then each instruction involved on a line of its own."""
+        assert self.hazard
+        lines = [f"{self.verdict}: {self.hazard.message}"]
+        for role, each in self.hazard.instructions.items():
+            source, line = self.module.source, self.module.line_of(each)
+            place = f"{source.name}:{line}: " if source and line else ""
+            lines.append(f"  {place}{_words(role)}: %{each.name} ({each.opcode})")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        lines = [self.describe_hazard() if self.hazard else CLEAN, f"machine: {self.machine}"]
+        lines += [f"{_words(key)}: {_number(count)}" for key, count in self.counts.items()]
+        return "\n".join(lines)
+
+
+def _words(key: str) -> str:
+    return key.replace("_", " ")
+
+
+def _number(count: Any) -> str:
+    if isinstance(count, dict):
+        return ", ".join(f"{key}={_number(part)}" for key, part in count.items()) or "none"
+    return f"{count:.6g}" if isinstance(count, float) else str(count)

@@ -1,0 +1,331 @@
+"""The path that a run takes through calls, loops and branches, one step at a time.
+
+    walk = Walk(module, settings)
+    for step in walk:
+        step.kind, step.instruction, step.operands, step.result
+    walk.results
+
+The walk has value semantics: it says which array each instruction gets and makes, and a machine
+decides what that means for its memory or its clock. Several walks of one module with the same
+seed take the same unknown branches. Subclasses override `compute` to give an instruction another
+meaning, and `control` to add a kind of control flow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from random import Random
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from hlo_opt.analysis.cost import known_trip_count
+from hlo_opt.errors import HloError
+from hlo_opt.ir import Computation, Index, Instruction, Module, Op, Shape, post_order
+from hlo_opt.simulate import values
+from hlo_opt.simulate.report import Settings
+
+MOST_STEPS = 5_000_000
+"""A run that is longer is refused: it may never end."""
+
+_UNKNOWN_TRIPS = 2
+
+
+class Array:
+    """One array (or token) as one execution of `maker` made it. `state` is the machine's."""
+
+    __slots__ = ("index", "maker", "shape", "state")
+
+    def __init__(self, maker: Instruction, index: Index, shape: Shape) -> None:
+        self.maker = maker
+        self.index = index
+        self.shape = shape
+        self.state: Any = None
+
+
+class View:
+    """An array as an instruction holds it. `data` is its numpy value, or None if unknown."""
+
+    __slots__ = ("array", "data")
+
+    def __init__(self, array: Array, data: Any) -> None:
+        self.array = array
+        self.data = data
+
+
+Held: TypeAlias = "View | tuple[Held, ...]"
+"""Views, nested as in an instruction's shape."""
+
+
+class Frame:
+    """One run of a computation: callee `number` of `caller`. `state` is the machine's."""
+
+    __slots__ = ("arguments", "caller", "computation", "number", "parent", "state")
+
+    def __init__(
+        self,
+        computation: Computation,
+        arguments: Sequence[Held],
+        parent: Frame | None = None,
+        caller: Instruction | None = None,
+        number: int = 0,
+    ) -> None:
+        self.computation = computation
+        self.arguments = arguments
+        self.parent = parent
+        self.caller = caller
+        self.number = number
+        self.state: Any = None
+
+
+class Step(NamedTuple):
+    """Something that happens in `frame`.
+
+    run: `instruction` has executed; a call, loop or branch comes after all that it ran.
+    decide: the loop or branch `instruction` reads its one operand to choose the way.
+    enter, leave: `frame` begins or ends. `operands` are its arguments, `instruction` its root.
+    """
+
+    kind: Literal["run", "decide", "enter", "leave"]
+    instruction: Instruction
+    frame: Frame
+    operands: Sequence[Held]
+    result: Held = ()
+
+
+Run: TypeAlias = "Generator[Step | Frame, Held, Held]"
+"""Yields steps, and frames to be run; the result of such a frame is sent back."""
+
+
+def views(held: Held) -> list[View]:
+    """The leaves, in order."""
+    if isinstance(held, View):
+        return [held]
+    return [view for part in held for view in views(part)]
+
+
+def part_of(held: Held, index: Index) -> Held:
+    for number in index:
+        assert isinstance(held, tuple)
+        held = held[number]
+    return held
+
+
+def data_of(held: Held) -> Any:
+    """The values, nested as the interpreter has them."""
+    return held.data if isinstance(held, View) else tuple(map(data_of, held))
+
+
+def new_arrays(maker: Instruction, data: Any, kept: Any = None, index: Index = ()) -> Held:
+    """What `maker` holds: the arrays in `kept`, which is nested like its shape, and new ones."""
+    shape = maker.shape.at(index)
+    if not shape.is_tuple:
+        if isinstance(kept, View):
+            return kept
+        return View(Array(maker, index, shape), data)
+    return tuple(
+        [
+            new_arrays(maker, _element(data, number), _element(kept, number), (*index, number))
+            for number in range(len(shape.elements))
+        ]
+    )
+
+
+def _element(nested: Any, number: int) -> Any:
+    return nested[number] if isinstance(nested, tuple) and number < len(nested) else None
+
+
+def _started(start: Instruction, operands: list[Held]) -> Any:
+    is_one = len(operands) == 1 or "slice_sizes" in start.attrs
+    return (operands[0] if is_one else tuple(operands),)
+
+
+_KEEPS: dict[object, Callable[[Instruction, list[Held]], Any]] = {
+    Op.COPY_START: lambda _, operands: (None, operands[0]),
+    Op.COPY_DONE: lambda _, operands: _element(operands[0], 0),
+    Op.ALL_GATHER_START: _started,
+    Op.COLLECTIVE_PERMUTE_START: _started,
+    Op.SEND: lambda _, operands: (operands[0],),
+    Op.RECV_DONE: lambda _, operands: (_element(operands[0], 0),),
+    **dict.fromkeys(
+        (Op.ALL_GATHER_DONE, Op.COLLECTIVE_PERMUTE_DONE, Op.ASYNC_DONE),
+        lambda _, operands: _element(operands[0], 1),
+    ),
+    **dict.fromkeys(
+        (Op.OPT_BARRIER, Op.ADD_DEPENDENCY, Op.DOMAIN, Op.ASYNC_UPDATE, Op.ALL_REDUCE_DONE),
+        lambda _, operands: operands[0],
+    ),
+}
+"""The operands' arrays that an instruction's result holds as they are."""
+
+_STARTS = frozenset(
+    {Op.COPY_START, Op.ALL_GATHER_START, Op.COLLECTIVE_PERMUTE_START, Op.SEND, Op.RECV_DONE}
+)
+"""Those of them that make arrays as well."""
+
+_CONTROL = frozenset({Op.CALL, Op.WHILE, Op.CONDITIONAL, Op.ASYNC_START})
+
+
+class Walk:
+    """Iterate over it once. Without values only scalars are evaluated.
+
+    A loop whose condition is unknown runs its `known_trip_count` times, or twice; the seed picks
+    an unknown branch. An unscheduled module runs in text order under seed 0, and under any other
+    seed in another order that its edges allow.
+    """
+
+    def __init__(self, module: Module, settings: Settings) -> None:
+        self.module = module
+        self.settings = settings
+        self.results: Any = None
+        self.unknown_choices = 0
+        """How many loops and branches went a way that no value decided."""
+        self._branches = Random(settings.seed)
+        self._evaluator = values.Evaluator(module, settings)
+        self._programs: dict[Computation, list[tuple[Instruction, list[Instruction]]]] = {}
+
+    def __iter__(self) -> Iterator[Step]:
+        self._check_length()
+        entry = self.module.entry
+        given = zip(entry.parameters, self.arguments(), strict=True)
+        stack = [self._run(Frame(entry, [new_arrays(each, data) for each, data in given]))]
+        returned: Any = None
+        for _ in range(MOST_STEPS):
+            try:
+                item, returned = stack[-1].send(returned), None
+            except StopIteration as end:
+                stack.pop()
+                returned = end.value
+                if not stack:
+                    self.results = data_of(returned)
+                    return
+            else:
+                if isinstance(item, Frame):
+                    stack.append(self._run(item))
+                else:
+                    yield item
+        raise _too_long(entry)
+
+    def _check_length(self) -> None:
+        """Refuse at once a run that the stated trip counts and the calls make too long."""
+        lengths: dict[Computation, int] = {}
+        for computation in post_order([self.module.entry], Computation.callees):
+            length = len(computation.instructions)
+            for each in computation.instructions:
+                if each.callees and each.opcode in _CONTROL:
+                    length += self.least_steps(each, [lengths[c] for c in each.callees])
+            lengths[computation] = min(length, MOST_STEPS + 1)
+        if lengths[self.module.entry] > MOST_STEPS:
+            raise _too_long(self.module.entry)
+
+    def least_steps(self, caller: Instruction, lengths: list[int]) -> int:
+        """The fewest steps that `control` takes, given those of each callee."""
+        if caller.opcode is not Op.WHILE:
+            return min(lengths)
+        trips = known_trip_count(caller) or 0
+        return sum(lengths) * min(trips, self.settings.max_trips or trips)
+
+    def arguments(self) -> Sequence[Any]:
+        """The values of the entry's parameters."""
+        return self._evaluator.arguments()
+
+    def compute(self, instruction: Instruction, operands: list[Held]) -> Any:
+        """The value of an instruction that runs no callee; None where it is unknown."""
+        return self._evaluator.evaluate(instruction, list(map(data_of, operands)))
+
+    def runs_callees(self, instruction: Instruction) -> bool:
+        """Whether an instruction that has callees is for `control`."""
+        return instruction.opcode in _CONTROL
+
+    def control(self, frame: Frame, caller: Instruction, operands: list[Held]) -> Run:
+        """Run the callees of a call, loop, branch or asynchronous start, and give its result."""
+        if caller.opcode is Op.WHILE:
+            return (yield from self._loop(frame, caller, operands[0]))
+        if caller.opcode is Op.CONDITIONAL:
+            yield Step("decide", caller, frame, operands[:1])
+            number = self._choose_branch(caller, data_of(operands[0]))
+            argument = operands[number + 1]
+            return (yield Frame(caller.callees[number], [argument], frame, caller, number))
+        result = yield Frame(caller.callees[0], operands, frame, caller)
+        if caller.opcode is Op.ASYNC_START:
+            return new_arrays(caller, None, (tuple(operands), result))
+        return result
+
+    def _loop(self, frame: Frame, loop: Instruction, state: Held) -> Run:
+        condition, body = loop.callees
+        trips, stated = 0, known_trip_count(loop)
+        while True:
+            predicate = yield Frame(condition, [state], frame, loop, 0)
+            yield Step("decide", loop, frame, [predicate])
+            goes_on = data_of(predicate)
+            if goes_on is None:
+                goes_on = trips < (_UNKNOWN_TRIPS if stated is None else stated)
+                self.unknown_choices += stated is None and not goes_on
+            if not goes_on or trips == self.settings.max_trips:
+                return state
+            state = yield Frame(body, [state], frame, loop, 1)
+            trips += 1
+
+    def _choose_branch(self, conditional: Instruction, selector: Any) -> int:
+        count = len(conditional.callees)
+        if selector is None:
+            self.unknown_choices += 1
+            return self._branches.randrange(count)
+        if not conditional.operands[0].shape.type.is_integer:
+            return 0 if selector else 1
+        return int(selector) if 0 <= selector < count else count - 1
+
+    def _run(self, frame: Frame) -> Run:
+        root = frame.computation.root
+        yield Step("enter", root, frame, frame.arguments)
+        held: dict[Instruction, Held] = {}
+        for instruction, dying in self._program(frame.computation):
+            operands = [held[operand] for operand in instruction.operands]
+            if instruction.callees and self.runs_callees(instruction):
+                result = yield from self.control(frame, instruction, operands)
+            else:
+                result = self.execute(frame, instruction, operands)
+            held[instruction] = result
+            yield Step("run", instruction, frame, operands, result)
+            for each in dying:
+                del held[each]
+        yield Step("leave", root, frame, frame.arguments, held[root])
+        return held[root]
+
+    def execute(self, frame: Frame, instruction: Instruction, operands: list[Held]) -> Held:
+        opcode = instruction.opcode
+        if opcode is Op.GET_TUPLE_ELEMENT:
+            return part_of(operands[0], (instruction.attrs["index"],))
+        if opcode is Op.TUPLE:
+            return tuple(operands)
+        if opcode is Op.PARAMETER:
+            number: int = instruction.attrs["number"]
+            return frame.arguments[number]
+        if opcode is Op.COPY and instruction.shape.is_tuple:
+            return operands[0]
+        kept = _KEEPS[opcode](instruction, operands) if opcode in _KEEPS else None
+        if kept is not None and opcode not in _STARTS:
+            return new_arrays(instruction, None, kept)
+        data = self.compute(instruction, operands)
+        if opcode is Op.BITCAST and isinstance(source := operands[0], View):
+            return View(source.array, data) if not instruction.shape.is_tuple else source
+        return new_arrays(instruction, data, operands[0] if opcode is Op.BITCAST else kept)
+
+    def _program(self, computation: Computation) -> list[tuple[Instruction, list[Instruction]]]:
+        """The instructions in this run's order, each with those that it is the last to need."""
+        if computation not in self._programs:
+            order = computation.instructions
+            if self.settings.seed and not self.module.is_scheduled:
+                starts = Random(self.settings.seed).sample(order, len(order))
+                order = post_order(starts, lambda each: each.predecessors)
+            dying: dict[Instruction, list[Instruction]] = {each: [] for each in order}
+            if self.settings.values:
+                last = {needed: each for each in order for needed in (each, *each.operands)}
+                del last[computation.root]
+                for needed, reader in last.items():
+                    dying[reader].append(needed)
+            self._programs[computation] = list(dying.items())
+        return self._programs[computation]
+
+
+def _too_long(entry: Computation) -> HloError:
+    message = f"the run takes more than {MOST_STEPS:,} steps; --max-trips cuts loops short"
+    return HloError(message, entry.position)
