@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from hlo_opt.errors import Source
+import warnings
+
+from hlo_opt.errors import HloWarning, Source
 from hlo_opt.ir import Module
 from hlo_opt.pipeline.job import Job
 from hlo_opt.text.read.reader import read_module
@@ -19,12 +21,28 @@ def to_text(module: Module, style: str = "long", options: PrintOptions | None = 
     return print_module(module, style, options)
 
 
-def run_passes(module: Module, passes: str, *, verify: bool = True) -> bool:
-    """Run a pipeline, written as for `--passes`, on `module`; say whether it changed."""
+def run_passes(
+    module: Module, passes: str, *, verify: bool = True, validate: bool = False, seed: int = 0
+) -> bool:
+    """Run a pipeline, written as for `--passes`, on `module`; say whether it changed.
+
+    With `validate`, a pass that changes the program's meaning raises an `HloError`, and whatever
+    could not be checked is an `HloWarning`.
+    """
     from hlo_opt.pipeline.plan import read_plan
     from hlo_opt.pipeline.runner import run_plan
 
-    return run_plan(read_plan(passes), module, verify)
+    if not validate:
+        return run_plan(read_plan(passes), module, verify)
+    from hlo_opt.pipeline.validation import Validation
+
+    validation = Validation(seed)
+    changed = run_plan(read_plan(passes), module, True, [validation])
+    for name, findings in validation.findings:
+        for finding in findings:
+            if not finding.was_checked:
+                warnings.warn(f"{name}: {finding}", HloWarning, 2)
+    return changed
 
 
 def optimize(text: str, passes: str = "", style: str = "long", *, verify: bool = True) -> str:

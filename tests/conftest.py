@@ -7,34 +7,40 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import hlo_opt
 from hlo_opt.cli.main import command
+from hlo_opt.pipeline.plan import read_plan
+from hlo_opt.pipeline.runner import run_plan
+from hlo_opt.pipeline.validation import Validation
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None,
+    phases=[Phase.explicit, Phase.generate],
     suppress_health_check=list(HealthCheck),
 )  # fmt: skip
 settings.register_profile(
-    "long", settings.get_profile("quick"), max_examples=3000, derandomize=False
+    "long", settings.get_profile("quick"), max_examples=3000, derandomize=False, phases=list(Phase)
 )
 settings.load_profile("quick")
 
 
-def checked_run(passes, text):
+def checked_run(passes, text, partly=False):
     """Run `passes` on `text` with every check, and return the module.
 
-    The input and each result are verified, the result must print and read back as itself, and the
-    pipeline must say truthfully whether it changed anything.
+    Each pass is verified and validated, and must say truthfully whether it changed anything. The
+    result must print and read back as itself. Values that could not be compared are a failure too,
+    unless `partly` allows it.
     """
     module = hlo_opt.parse(text)
-    before = hlo_opt.to_text(module)
-    changed = hlo_opt.run_passes(module, passes)
+    validation = Validation()
+    run_plan(read_plan(passes), module, observers=[validation])
+    gaps = [f for _, found in validation.findings for f in found if not f.was_checked]
+    assert partly or not [gap for gap in gaps if gap.aspect == "values"], gaps
     after = hlo_opt.to_text(module)
-    assert changed or after == before, "the passes changed the module and said that they had not"
     assert hlo_opt.optimize(after) == after
     return module
 

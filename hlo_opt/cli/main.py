@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hlo_opt.cli import xla_flags
-from hlo_opt.cli.frame import MainCommand
+from hlo_opt.cli.frame import MainCommand, tell
 from hlo_opt.files import read_source, write_text
 from hlo_opt.pipeline.job import Job
 from hlo_opt.text.write.styles import STYLES
@@ -39,6 +39,10 @@ def _pass_names(_context: click.Context, _option: click.Parameter, typed: str) -
 @click.option("--split-input-file", is_flag=True, help="Treat the pieces between // ----- apart.")
 @click.option("--allow-unknown-attributes", is_flag=True, help="Carry them along untouched.")
 @click.option("--verify/--no-verify", default=True, help="Verify input and result of the passes.")
+@click.option("--validate", is_flag=True, help="Check that each pass keeps the program's meaning.")
+@click.option("--seed", default=0, help="Of the inputs that --validate runs.")
+@click.option("--max-memory", metavar="SIZE", help="What a run for --validate may use.")
+@click.option("--max-steps", type=click.IntRange(1), help="How long a run for --validate may be.")
 @click.option("--print-after-all", is_flag=True, help="Show the module after each pass, on stderr.")
 @click.option("--diff", is_flag=True, help="Show what the passes changed, on stderr.")
 @click.option("--stats", is_flag=True, help="Show each pass's time and effect, on stderr.")
@@ -57,6 +61,8 @@ def command(file: str | None, output: str, passes: str, style: str, **flags: Any
         return write_text("-", pass_help.answer(flags))
     if file is None:
         raise click.UsageError("give a FILE, or - for standard input")
+    if flags["validate"] and not (passes and flags["verify"]):
+        raise click.UsageError("--validate needs --passes, and cannot go with --no-verify")
     xla_flags.refuse_backends(flags, bool(passes))
     job = Job(
         passes,
@@ -83,6 +89,12 @@ def _observers(job: Job, flags: dict[str, Any], stack: ExitStack) -> list[Observ
     observers: list[Observer] = []
     if flags["print_after_all"]:
         observers.append(watchers.PrintAfterAll(job))
+    if flags["validate"]:
+        from hlo_opt.cli.budget import read_budget
+        from hlo_opt.pipeline.validation import Validation
+
+        budget = read_budget(flags["max_memory"], flags["max_steps"])
+        observers.append(Validation(flags["seed"], budget, tell))
     if flags["diff"]:
         observers.append(watchers.ShowDiff(job))
     if flags["stats"]:

@@ -126,7 +126,8 @@ class _Runner:
             observer.before(step, module)
         count, start = module.instruction_count(), time.perf_counter()
         try:
-            changed = bool(step.row.load()(module, **step.options))
+            result = step.row.load()(module, **step.options)
+            changed = result is None or bool(result)  # One that does not say may have.
         except HloError as error:
             if not isinstance(error, UsageError) and not error.message.startswith(name):
                 error.message = f"{name}: {error.message}"

@@ -1,0 +1,69 @@
+"""Validating each pass of a pipeline as it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from hlo_opt.interpret import Budget
+from hlo_opt.ir import Module
+from hlo_opt.pipeline.plan import Step
+from hlo_opt.pipeline.runner import Observer, Outcome
+from hlo_opt.text.write.printer import module_text
+from hlo_opt.validate import Change, Difference, Finding, snapshot, validate
+
+
+class Validation(Observer):
+    """Raises `Difference` at the first pass that changes the module's meaning.
+
+    `findings` has each run of a pass with what was checked; nothing, if it changed nothing.
+    """
+
+    reads_module = True
+
+    def __init__(
+        self, seed: int = 0, budget: Budget | None = None, say: Callable[[str], None] | None = None
+    ) -> None:
+        self.findings: list[tuple[str, list[Finding]]] = []
+        self._seed = seed
+        self._budget = budget or Budget()
+        self._say = say or (lambda _line: None)
+
+    def begin(self, module: Module) -> None:
+        self._memo: dict[str, Any] = {}
+        self._earlier: tuple[str, ...] = ()
+
+    def before(self, step: Step, module: Module) -> None:
+        self._before = snapshot(module)
+
+    def after(self, step: Step, module: Module, outcome: Outcome) -> None:
+        row = step.row
+        change = Change(
+            self._before,
+            module,
+            row.name,
+            step.may_round,
+            row.drops,
+            self._seed,
+            self._budget,
+            self._earlier,
+            self._memo,
+        )
+        try:
+            if not outcome.changed and module_text(module) != module_text(self._before):
+                raise Difference("it changed the module, but returned False")
+            findings = validate(change) if outcome.changed else []
+        except Difference as difference:
+            difference.message = f"pass '{row.name}' changed the program: {difference.message}"
+            raise
+        self._earlier += (row.name,)
+        self.findings.append((row.name, findings))
+        self._say(
+            "\n  ".join(
+                [f"validate: {row.name}{': no change' * (not findings)}", *map(str, findings)]
+            )
+        )
+
+    def end(self, module: Module) -> None:
+        for instruction in module.instructions():
+            instruction.lineage = ()
