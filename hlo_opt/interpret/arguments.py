@@ -85,7 +85,9 @@ def random_arguments(module: Module, seed: int = 0, *, salted: bool = False) -> 
 def random_device_arguments(
     module: Module, seed: int = 0, *, salted: bool = False, grid: Grid | None = None
 ) -> list[list[Value]]:
-    """Seeded arguments for each device. They differ unless the module says they are equal."""
+    """Seeded arguments for each device. They differ unless the module says they are equal,
+    but for scalar integers and predicates.
+    """
     grid = grid or device_grid(module)
     is_global = grid.partitions > 1 and any(map(changes_view, module.instructions()))
     made: dict[tuple[int, ...], Array] = {}
@@ -96,6 +98,10 @@ def random_device_arguments(
         def leaf(index: Index, shape: Shape) -> Array:
             replica, partition = divmod(device, grid.partitions)
             across_replicas, across_partitions = _is_replicated(parameter, places[index])
+            if (
+                not shape.dims and not shape.type.format
+            ):  # Devices must agree on trips and branches.
+                across_replicas = across_partitions = True
             replica *= not across_replicas
             partition *= not (across_partitions or is_global)
             key = number, places[index], replica, partition, salted

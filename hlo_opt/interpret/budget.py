@@ -5,8 +5,8 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-from hlo_opt.analysis.cost import known_trip_count
 from hlo_opt.analysis.cluster import LAUNCH, target_of
+from hlo_opt.analysis.cost import known_trip_count
 from hlo_opt.interpret.errors import OverBudget
 from hlo_opt.ir import Computation, Instruction, Op, post_order
 

@@ -36,6 +36,8 @@ def meet(
 ) -> Task:
     """Wait for the rest of `group`. A device that is alone takes the others to be like itself."""
     device = machine.device
+    if max(group) >= machine.grid.size:
+        raise CannotRun(f"this needs device {max(group)}, but the run has only {machine.grid.size}")
     if machine.is_alone or len(group) == 1:
         return exchange([mine] * len(group))[group.index(device.number)]
     place = instruction.opcode, instruction.attrs["channel_id"], instruction.shape.plain, group
@@ -88,7 +90,9 @@ def _split(x: Array, count: int, axis: int) -> list[Array]:
 
 
 def _one_or_all(operands: tuple[Value, ...], shape: Shape) -> Value:
-    return operands if shape.is_tuple and not isinstance(operands[0], tuple) else operands[0]
+    """The operands as a value of `shape`: their tuple, or the only one."""
+    is_wrapped = shape.is_tuple and not isinstance(operands[0], tuple)
+    return operands if is_wrapped or len(operands) > 1 else operands[0]
 
 
 @kernel(Op.ALL_REDUCE, Op.ALL_REDUCE_START, Op.REDUCE_SCATTER)

@@ -8,10 +8,11 @@ from operator import itemgetter
 import numpy as np
 
 from hlo_opt.interpret.conversion import convert
+from hlo_opt.interpret.errors import OverBudget
 from hlo_opt.interpret.machine import Kernel, Machine, Task, identity, kernel
 from hlo_opt.interpret.stand_ins import stand_in
 from hlo_opt.interpret.values import Array, Value, arrays_in, dtype_of, from_literal, zeros
-from hlo_opt.ir import Instruction, Literal, Op, Shape, Type
+from hlo_opt.ir import Computation, Instruction, Literal, Op, Shape, Type
 
 kernel(Op.COPY, Op.OPT_BARRIER, Op.DOMAIN, Op.ADD_DEPENDENCY, Op.ASYNC_UPDATE, Op.PARAMETER)(
     lambda _instruction, _: identity
@@ -33,12 +34,37 @@ def _constant(instruction: Instruction, machine: Machine) -> Kernel:
     return lambda: value
 
 
+def _never_changes(condition: Computation, body: Computation) -> bool:
+    """Whether the condition plainly depends on nothing but elements that the body passes on."""
+    results = body.root.operands if body.root.opcode is Op.TUPLE else []
+    passed_on = {index for index, result in enumerate(results) if _element_read(result) == index}
+    state = condition.parameters[0]
+    return condition.root is not state and all(
+        each is state
+        or each.opcode is Op.CONSTANT
+        or _element_read(each) in passed_on
+        or (each.opcode.is_elementwise and state not in each.operands)
+        for each in condition.instructions
+    )
+
+
+def _element_read(instruction: Instruction) -> int | None:
+    """Which element of the loop's state this is."""
+    match instruction:
+        case Instruction(Op.GET_TUPLE_ELEMENT, [Instruction(Op.PARAMETER)]):
+            return int(instruction.attrs["index"])
+    return None
+
+
 @kernel(Op.WHILE)
 def _while(instruction: Instruction, machine: Machine) -> Kernel:
     condition, body = instruction.callees
+    is_fixed = _never_changes(condition, body)
 
     def run(state: Value) -> Task:
         while (yield from machine.walk(condition, state)):
+            if is_fixed:
+                raise OverBudget("this loop never ends: its body changes nothing that it tests")
             trip = machine.walk(body, state)
             del state  # so that the body may update it in place
             state = yield from trip

@@ -24,7 +24,7 @@ Handler = Callable[[Instruction, Machine], Kernel | None]
 """Builds the kernel of a custom call, or gives None if the call is not of the form it knows."""
 
 _MARKERS = """Sharding MoveToHost MoveToDevice PinToDevice PinToDeviceSram annotate_device_placement
-    LayoutConstraint ShardBarrierFrom ShardBarrierTo Pin Unpin xla.sdy.FuncResultSharding
+    LayoutConstraint ShardBarrierFrom ShardBarrierTo Pin Unpin SetBound xla.sdy.FuncResultSharding
     xla.sdy.PropagationBarrier xla.sdy.ShardingGroup AssumeGatherIndicesInBound
     __xla_internal_call_marker_before __xla_internal_call_marker_after""".split()
 

@@ -78,19 +78,24 @@ def implied_group_size(instruction: Instruction) -> int | None:
 def device_grid(module: Module) -> Grid:
     """The header's device counts, raised to what the collectives need: tests often omit them."""
     need = {"replica": module.attrs["replica_count"], "partition": module.attrs["num_partitions"]}
-    devices = 1
+    need["device"] = 1
     for each in module.instructions():
         if each.opcode.is_collective or each.opcode is Op.SEND or each.opcode is Op.RECV:
-            space = id_space(each)
-            groups = pairs_of(each) or list_groups(each.attrs["replica_groups"])
-            count = max((max(group) + 1 for group in groups if group), default=0)
-            if space == "device" or (space == "both" and not count):
-                devices = max(devices, count or implied_group_size(each) or 1)
-            else:
-                space = "replica" if space == "both" else space
-                need[space] = max(need[space], count or implied_group_size(each) or 1)
+            for space, count in _needs(each).items():
+                need[space] = max(need[space], count)
     replicas = max(need["replica"], 1)
-    return Grid(replicas, max(need["partition"], -(-devices // replicas)))
+    return Grid(replicas, max(need["partition"], -(-need["device"] // replicas)))
+
+
+def _needs(instruction: Instruction) -> dict[str, int]:
+    space, size = id_space(instruction), implied_group_size(instruction) or 1
+    groups = pairs_of(instruction) or list_groups(instruction.attrs["replica_groups"])
+    named = max((max(group) + 1 for group in groups if group), default=0)
+    if space != "both":
+        return {space: named or size}
+    if not named:
+        return {"device": size}
+    return {"replica": named, "partition": size // max(map(len, groups))}
 
 
 def changes_view(instruction: Instruction) -> bool:

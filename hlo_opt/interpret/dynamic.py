@@ -34,10 +34,11 @@ def _get_dimension_size(instruction: Instruction, _: Machine) -> Kernel:
 
 @kernel(Op.SET_DIMENSION_SIZE)
 def _set_dimension_size(instruction: Instruction, _: Machine) -> Kernel:
-    [dim] = instruction.attrs["dimensions"]
+    [dim], shape = instruction.attrs["dimensions"], instruction.shape
+    bound, is_dynamic = full_dims(shape)[dim], shape.dynamic and shape.dynamic[dim]
 
     def run(x: Array, size: Array) -> Array:
-        count = checked_size(size, full_dims(instruction.shape)[dim])
+        count = checked_size(size, bound) if is_dynamic else bound
         return resized(x, (*x.shape[:dim], count, *x.shape[dim + 1 :]))
 
     return run
@@ -45,9 +46,9 @@ def _set_dimension_size(instruction: Instruction, _: Machine) -> Kernel:
 
 @kernel(Op.DYNAMIC_RESHAPE)
 def _dynamic_reshape(instruction: Instruction, _: Machine) -> Kernel:
-    def run(x: Array, *sizes: Array) -> Array:
+    def run(x: Array, *sizes: Array) -> Value:
         dims = list(map(checked_size, sizes, full_dims(instruction.shape)))
-        return resized(x.reshape(-1), [prod(dims)]).reshape(dims)
+        return _fitted(resized(x.reshape(-1), [prod(dims)]).reshape(dims), instruction.shape)
 
     return run
 

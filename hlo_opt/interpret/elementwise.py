@@ -51,6 +51,27 @@ def _complex_product(x: Array, y: Array) -> Array:
     return make_complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
+def _complex_quotient(x: Array, y: Array) -> Any:
+    """Where the usual formula gives two NaNs, recover infinities and zeros as C's Annex G does."""
+    quotient = np.divide(x, y)
+    lost = np.isnan(quotient.real) & np.isnan(quotient.imag)
+    if not lost.any():
+        return quotient
+    for applies, scale, top, bottom in (
+        (np.isinf(x) & np.isfinite(y), np.inf, _direction(x), y),
+        (np.isfinite(x) & np.isinf(y), 0.0, x, _direction(y)),
+    ):
+        turned = _complex_product(top, bottom.conj())
+        recovered = make_complex(scale * turned.real, scale * turned.imag)
+        quotient = np.where(lost & applies, recovered, quotient)
+    return quotient
+
+
+def _direction(x: Array) -> Array:
+    """Each infinite part as 1 and each other as 0, with its sign."""
+    return make_complex(*(np.copysign(np.isinf(part) * 1.0, part) for part in (x.real, x.imag)))
+
+
 def _complex_sign(x: Array) -> Any:
     size = np.hypot(x.real, x.imag)
     return np.where(size == 0, x, make_complex(x.real / size, x.imag / size))
@@ -182,7 +203,7 @@ _APPROXIMATE: Table = {
 }
 _APPROXIMATE_COMPLEX: Table = {
     **{opcode: each for opcode, each in _APPROXIMATE.items() if opcode is not Op.CBRT},
-    Op.DIVIDE: np.divide,
+    Op.DIVIDE: _complex_quotient,
     Op.SQRT: np.sqrt,
     Op.ATAN2: _complex_atan2,
 }

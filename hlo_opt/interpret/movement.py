@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from math import prod
 from operator import itemgetter, methodcaller
 
 import numpy as np
@@ -178,8 +177,10 @@ def _bitcast(instruction: Instruction, _: Machine) -> Kernel:
                 result = np.empty(new.size + 1, memory.dtype)  # The padding goes to the last one.
                 result[places.reshape(-1)] = memory.reshape(-1)
                 return result[:-1].reshape(new.dims)
-        if memory.size != prod(dims):
-            raise CannotRun(f"a bitcast from {old} to {new} changes the size")
+        if memory.size < new.size:
+            raise CannotRun(f"a bitcast from {old} to {new} reads past the end of its operand")
+        if memory.size > new.size:
+            memory = memory.reshape(-1)[: new.size]
         return memory.reshape(dims).transpose(order)
 
     return run

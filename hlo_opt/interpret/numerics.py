@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from hlo_opt.interpret.conversion import round_result, widen
+from hlo_opt.interpret.dynamic import resized
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
 from hlo_opt.interpret.movement import broadcast
 from hlo_opt.interpret.values import Array, zeros
@@ -28,9 +29,11 @@ def _fft(instruction: Instruction, _: Machine) -> Kernel:
     transform = getattr(np.fft, f"{instruction.attrs['fft_type'].lower()}n")
 
     def run(x: Array) -> Array:
-        if not x.size or not shape.size:
+        if not (x.size and shape.size and all(lengths)):
             return np.asarray(zeros(shape))
-        return round_result(transform(_double(x), lengths, range(-len(lengths), 0)), shape.type)
+        result = transform(_double(x), lengths, range(-len(lengths), 0))
+        dims = result.shape[: -len(lengths)] + shape.dims[-len(lengths) :]
+        return round_result(resized(result, dims), shape.type)
 
     return run
 

@@ -111,23 +111,48 @@ def _slide(combine: Applied, arrays: Sequence[Array], dim: WindowDim) -> Sequenc
     return result
 
 
+def _reduce_windows(
+    combine: Applied, arrays: Sequence[Array], initial: Sequence[Array], window: Sequence[WindowDim]
+) -> Sequence[Array]:
+    """Reduce each window of padded arrays."""
+    if prod(dim.size for dim in window) <= _FEW:
+        return _fold(combine, [windows(x, window) for x in arrays], len(window), initial)
+    for axis in reversed(range(len(window))):
+        slid = _slide(combine, [x.swapaxes(0, axis) for x in arrays], window[axis])
+        arrays = [x.swapaxes(0, axis) for x in slid]
+    return combine(*initial, *arrays)
+
+
+def _skipping(combine: Applied) -> Applied:
+    """`combine` with one more array, which says which elements count."""
+
+    def run(*arrays: Array) -> list[Array]:
+        half = len(arrays) // 2
+        (*lefts, has_left), (*rights, has_right) = arrays[:half], arrays[half:]
+        results = [
+            np.where(has_left & has_right, both, np.where(has_left, left, right))
+            for both, left, right in zip(combine(*lefts, *rights), lefts, rights, strict=True)
+        ]
+        return [*results, has_left | has_right]
+
+    return run
+
+
 @kernel(Op.REDUCE_WINDOW)
 def _reduce_window(instruction: Instruction, machine: Machine) -> Kernel:
+    """Padding is skipped, as in XLA. Mostly the initial value can stand in for it."""
     combine, count = applied(instruction.callees[0], machine), len(instruction.operands) // 2
     window = instruction.attrs["window"]
 
     def run(*operands: Array) -> Array | tuple[Array, ...]:
-        initial = operands[count:]
-        arrays: Sequence[Array] = [
-            padded(x, filler, window) for x, filler in zip(operands, initial, strict=False)
-        ]
-        if prod(dim.size for dim in window) <= _FEW:
-            views = [windows(x, window) for x in arrays]
-            return packed(_fold(combine, views, len(window), initial), instruction.shape)
-        for axis in reversed(range(len(window))):
-            slid = _slide(combine, [x.swapaxes(0, axis) for x in arrays], window[axis])
-            arrays = [x.swapaxes(0, axis) for x in slid]
-        return packed(combine(*initial, *arrays), instruction.shape)
+        inputs = operands[:count]
+        initial = [np.asarray(a, x.dtype) for x, a in zip(inputs, operands[count:], strict=True)]
+        arrays = [padded(x, filler, window) for x, filler in zip(inputs, initial, strict=True)]
+        if all(map(np.array_equal, combine(*initial, *initial), initial)):
+            return packed(_reduce_windows(combine, arrays, initial, window), instruction.shape)
+        arrays.append(padded(np.ones(inputs[0].shape, bool), False, window))
+        results = _reduce_windows(_skipping(combine), arrays, [*initial, np.array(True)], window)
+        return packed(results[:-1], instruction.shape)
 
     return run
 

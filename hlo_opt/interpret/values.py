@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
+import ml_dtypes  # noqa: F401  It teaches numpy the names of its types.
 import numpy as np
 from numpy.typing import NDArray
 
 from hlo_opt.interpret.errors import CannotRun
-from hlo_opt.ir import UNBOUNDED, ElementType, Index, Literal, Shape, Type, array_shape
+from hlo_opt.ir import TYPES, UNBOUNDED, ElementType, Index, Literal, Shape, Type, array_shape
 
 Array: TypeAlias = NDArray[Any]
 """Often a view of another. Between instructions a numpy scalar may stand for rank 0."""
@@ -22,14 +22,15 @@ Value: TypeAlias = Any
 @cache
 def dtype_of(kind: ElementType) -> np.dtype[Any]:
     """The numpy or ml_dtypes type that stores `kind`."""
-    if kind is Type.PRED:
-        return np.dtype(bool)
-    if kind is Type.BF16:
-        return np.empty(0, ml_dtypes.bfloat16).dtype
-    if kind.is_float and kind.bits <= 8:
-        return np.dtype(f"float{kind.bits}_{kind.name[2:]}")
-    family = {"s": "int", "u": "uint", "f": "float", "c": "complex"}[kind.name[0]]
-    return np.dtype(f"{family}{kind.bits}")
+    family = {"s": "int", "u": "uint", "f": "float", "c": "complex"}.get(kind.name[0])
+    name = {Type.PRED: "bool", Type.BF16: "bfloat16"}.get(kind, f"{family}{kind.bits}")
+    return np.dtype(f"{name}_{kind.name[2:]}" if kind.is_float and kind.bits <= 8 else name)
+
+
+def type_of(dtype: np.dtype[Any]) -> ElementType:
+    """The element type that `dtype` stores."""
+    kinds = (kind for kind in TYPES.values() if kind.bytes == dtype.itemsize)
+    return next(kind for kind in kinds if dtype_of(kind) == dtype)
 
 
 @cache

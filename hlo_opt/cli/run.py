@@ -1,0 +1,66 @@
+"""`hlo-opt run`."""
+
+from __future__ import annotations
+
+import warnings
+
+import click
+
+from hlo_opt.cli.budget import read_budget
+from hlo_opt.errors import HloWarning
+from hlo_opt.files import read_source, write_text
+from hlo_opt.interpret import Budget, Interpreter, OverBudget, random_device_arguments
+from hlo_opt.interpret.archive import named_results, read_arguments, write_results
+from hlo_opt.interpret.summary import summary
+from hlo_opt.text.read.reader import read_module
+from hlo_opt.verify import verify
+
+
+@click.command()
+@click.argument("file")
+@click.option("--inputs", metavar="IN.npz", help="The arguments, by name or in order.")
+@click.option("--outputs", metavar="OUT.npz", help="Save the results here.")
+@click.option(
+    "--seed", default=0, metavar="N", help="Of the arguments, if none are given, and of rng."
+)
+@click.option(
+    "--stand-ins",
+    is_flag=True,
+    help="Make up values for unknown custom calls, infeeds, receives and {...} constants.",
+)
+@click.option("--max-memory", metavar="SIZE", help=f"By default {Budget().memory >> 30}GiB.")
+@click.option(
+    "--max-steps", type=click.IntRange(1), metavar="N", help=f"By default {Budget().steps}."
+)
+@click.option("--allow-unknown-attributes", is_flag=True, help="Run as if they were not there.")
+def command(
+    file: str,
+    inputs: str | None,
+    outputs: str | None,
+    seed: int,
+    stand_ins: bool,
+    max_memory: str | None,
+    max_steps: int | None,
+    allow_unknown_attributes: bool,
+) -> None:
+    """Run FILE (or - for standard input) on the interpreter, and print a summary of each result."""
+    budget = read_budget(max_memory, max_steps)
+    module = read_module(read_source(file), allow_unknown_attributes)
+    verify(module)
+    interpreter = Interpreter(module, budget=budget, stand_ins=stand_ins, seed=seed)
+    try:
+        interpreter.check_budget()
+        if inputs is None:
+            arguments = random_device_arguments(module, seed, grid=interpreter.grid)
+        else:
+            arguments = read_arguments(inputs, module, interpreter.grid.size)
+        execution = interpreter.run(arguments)
+    except OverBudget as error:
+        error.message += " (see --max-memory and --max-steps)" * ("budget" in error.message)
+        raise
+    for what in execution.stand_ins:
+        warnings.warn(f"made-up values stand for {what}", HloWarning, 1)
+    if outputs is not None:
+        write_results(outputs, named_results(execution.results))
+    if outputs != "-":
+        write_text("-", summary(execution))
