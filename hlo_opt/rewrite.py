@@ -113,6 +113,8 @@ class Sweep:
         self._plans: dict[Hashable, Plan] = {}
         self._kinds: dict[Hashable, int] = {}
         self._gone: set[Instruction] = set()
+        self._replaced: dict[Instruction, Instruction] = {}
+        self._seen: dict[Hashable, Instruction] = {}
 
     def plan(self, instruction: Instruction) -> Plan:
         """What to do with `instruction`. The answer is reused, so it may depend only on the opcode,
@@ -129,19 +131,24 @@ class Sweep:
         chosen = self.module.unfused_computations() if computations is None else computations
         return any([self.run(computation) for computation in chosen])  # noqa: C419 - run them all
 
-    def run(self, computation: Computation) -> bool:
-        """Sweep `computation`, and say whether it changed."""
+    def run(self, computation: Computation, watch: set[Instruction] | None = None) -> bool:
+        """Sweep `computation`, and say whether it changed.
+
+        With `watch`, look only at those instructions, at whatever changes, and at the readers of
+        both; the set grows meanwhile. Merging then relies on the last full sweep, of the same one.
+        """
         reads = chain.from_iterable(map(attrgetter("operands"), computation.instructions))
         self.uses = defaultdict(int, Counter(reads))
         self.uses[computation.root] += 1
         self.held = self.hold(computation)
-        self._gone = set()
-        replaced: dict[Instruction, Instruction] = {}
-        placed = self.walk(computation.instructions[::-1], replaced)
-        if not replaced:
+        self._gone, self._replaced = set(), {}
+        if watch is None:
+            self._seen = {}
+        placed = self.walk(computation.instructions[::-1], watch)
+        if not self._replaced:
             return False
-        while computation.root in replaced:
-            computation.root = replaced[computation.root]
+        while computation.root in self._replaced:
+            computation.root = self._replaced[computation.root]
         computation.instructions = list(filterfalse(self._gone.__contains__, placed))
         for each in computation.instructions:
             if each.name is _UNNAMED:
@@ -149,18 +156,23 @@ class Sweep:
         return True
 
     def walk(
-        self, waiting: list[Instruction], replaced: dict[Instruction, Instruction]
-    ) -> list[Instruction]:
+        self, waiting: list[Instruction], watch: set[Instruction] | None
+    ) -> Iterable[Instruction]:
         """Place or replace all that is `waiting`, last first. This loop is hot: it avoids calls."""
-        plans, held, gone = self._plans, self.held, self._gone
-        seen: dict[Hashable, Instruction] = {}
-        untouched = replaced.keys().isdisjoint
-        placed = []
+        plans, held, seen, replaced = self._plans, self.held, self._seen, self._replaced
+        is_selective, watch = watch is not None, set() if watch is None else watch
+        untouched, unwatched = replaced.keys().isdisjoint, watch.isdisjoint
+        placed: dict[Instruction, None] = {}
         while waiting:
             old = waiting.pop()
-            opcode, operands = old.opcode, old.operands
+            operands = old.operands
+            if is_selective and unwatched(operands) and old not in watch:
+                placed[old] = None
+                continue
+            opcode = old.opcode
             if operands:
                 if not untouched(operands):
+                    watch.add(old)
                     for slot, operand in enumerate(operands):
                         while operand in replaced:
                             operands[slot] = operand = replaced[operand]
@@ -171,13 +183,13 @@ class Sweep:
                 if len(operands) > 2:
                     look = (look, *map(_outline, operands))
             elif opcode is Op.PARAMETER and opcode not in self._rewrites:
-                placed.append(old)
+                placed[old] = None
                 continue
             else:
                 look = (opcode, old.shape, old.attrs, old.callees)
             rewrites, kind = plans.get(look) or self._remember_plan(look, old)
             if held and old in held:
-                placed.append(old)
+                placed[old] = None
                 continue
             if kind is not None:
                 if opcode.is_commutative:
@@ -186,21 +198,27 @@ class Sweep:
                     value = (kind, *operands)
                 twin = seen.setdefault(value, old)
                 if twin is not old:
-                    if twin not in gone:
-                        replaced[old] = twin.stands_for(old) if old.lineage else twin
-                        self._hand_over(old, twin)
+                    if (
+                        twin in placed
+                        and twin not in self._gone
+                        and twin.shape.dims == old.shape.dims
+                    ):
+                        self._hand_over(old, twin.stands_for(old) if old.lineage else twin)
+                        watch.add(old)
                         continue
                     seen[value] = old
+                    watch.add(twin)  # It may be still to come.
             for rewrite in rewrites:
                 new = rewrite(old)
                 if new is not None and self.fits(new, old):
-                    replaced[old] = new
                     if not new.name:
-                        waiting += self._adopt(new, old)
+                        waiting += (adopted := self._adopt(new, old))
+                        watch.update(adopted)
                     self._hand_over(old, new)
+                    watch.add(old)
                     break
             else:
-                placed.append(old)
+                placed[old] = None
         return placed
 
     def _remember_plan(self, look: Hashable, instruction: Instruction) -> Plan:
@@ -241,15 +259,14 @@ class Sweep:
 
     def _hand_over(self, old: Instruction, new: Instruction) -> None:
         """Give the readers of `old` to `new`, and drop what only `old` needed."""
-        uses, gone = self.uses, self._gone
+        uses, gone, has_effect = self.uses, self._gone, self.effects.of
+        self._replaced[old] = new
         uses[new] += uses.pop(old, 0)
         gone.add(old)
         released = old.operands[:]
         for each in released:  # The list grows meanwhile.
             uses[each] -= 1
-            if not (
-                uses[each] or each.opcode in _STAYING or each in self.held or self.effects.of(each)
-            ):
+            if not (uses[each] or each.opcode in _STAYING or each in self.held or has_effect(each)):
                 gone.add(each)
                 released += each.operands
 

@@ -22,11 +22,12 @@ def run(module: Module) -> bool:
     for computation in module.computations:
         if computation not in wrapped:
             changed |= _trim_fusions(computation, effects, calls)
-        changed |= _remove_unused(computation, effects)
+        changed |= remove_dead(computation, effects)
     return module.remove_unreachable_computations() or changed
 
 
-def _remove_unused(computation: Computation, effects: Effects) -> bool:
+def remove_dead(computation: Computation, effects: Effects) -> bool:
+    """Remove the unused instructions of one computation."""
     before = computation.instructions
     if not remove_unused(computation, effects):
         return False

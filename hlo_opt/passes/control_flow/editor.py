@@ -1,0 +1,159 @@
+"""The sweep in which loops, branches and calls are given other operands and results."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+
+from hlo_opt.build import element, tuple_of
+from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode, Shape, tuple_shape
+from hlo_opt.passes.calls.inline import expand, has_binding_labels
+from hlo_opt.passes.calls.unshare import copy_with_private_callees
+from hlo_opt.passes.cleanup.tuples import RULES as TUPLE_RULES
+from hlo_opt.passes.cleanup.tuples import forward_element
+from hlo_opt.passes.control_flow.loops import elements_read
+from hlo_opt.rewrite import Rule, Sweep, remove_unused
+
+Edit = Callable[["Editor", Instruction], Instruction | None]
+"""Like a rule, but it may change the callees, which it first makes its `own`."""
+
+
+class Editor(Sweep):
+    """Offers each instruction of some opcodes to an edit, once, callees first.
+
+    An edit that changes the shape of the result returns a tuple with the old one. Its readers take
+    that tuple apart again in the same sweep.
+    """
+
+    def __init__(self, module: Module, edits: Mapping[Opcode, Edit]) -> None:
+        rules = [Rule((opcode,), partial(self._offer, edit)) for opcode, edit in edits.items()]
+        super().__init__(module, [*rules, Rule((Op.GET_TUPLE_ELEMENT,), self._take_apart)])
+        self._opcodes = set(edits)
+        self._callers: Counter[Computation] = Counter()
+        self._wanted: dict[Instruction, set[int] | None] = {}
+        self._results: set[Instruction] = set()
+        self.changed: dict[Computation, None] = {}
+        """The computations that were edited."""
+        self.calls: set[Instruction] = set()
+        """The calls that were made to be inlined."""
+
+    def edit_module(self) -> bool:
+        self.changed, self.calls = {}, set()
+        computations = self.module.unfused_computations()
+        uncalled = self.module.uncalled_computations()
+        self._callers = Counter(each for c in self.module.computations for each in c.callees())
+        self._callers[self.module.entry] += 1
+        for computation in computations:
+            if self._find_targets(computation) and self.run(computation, set(self._wanted)):
+                self.changed[computation] = None
+        if self.changed:
+            self.module.sort_computations()
+            self.module.remove_unreachable_computations(uncalled)
+        if self.calls:
+            expand(self.module, self.calls.__contains__)
+            tuples = Sweep(self.module, TUPLE_RULES)
+            tuples.run_all(each for each in self.module.computations if each in self.changed)
+        return bool(self.changed)
+
+    def _find_targets(self, computation: Computation) -> bool:
+        opcodes = self._opcodes
+        targets = [each for each in computation.instructions if each.opcode in opcodes]
+        targets = [each for each in targets if "unknown" not in each.attrs]
+        self._wanted = elements_read(computation, targets) if targets else {}
+        return bool(targets)
+
+    def _offer(self, edit: Edit, target: Instruction) -> Instruction | None:
+        new = edit(self, target) if target in self._wanted else None
+        if new is not None:
+            self._results.add(new)
+        return new
+
+    def _take_apart(self, read: Instruction) -> Instruction | None:
+        return forward_element.rewrite(read) if read.operands[0] in self._results else None
+
+    def fits(self, new: Instruction, old: Instruction) -> bool:
+        # The callees have changed by now, so there is no going back: edits check beforehand.
+        return old.opcode in self._opcodes or super().fits(new, old)
+
+    def wanted(self, target: Instruction) -> set[int] | None:
+        """The elements of its result that are read; None if it is used whole."""
+        return self._wanted[target]
+
+    def own(self, callee: Computation) -> Computation:
+        """`callee` to be changed: itself, or a copy if somebody else calls it too."""
+        if self._callers[callee] > 1:
+            self._callers[callee] -= 1
+            callee = copy_with_private_callees(self.module, callee)
+            self._callers.update([callee, *callee.callees()])
+        self.changed[callee] = None
+        return callee
+
+    def named(self, new: Instruction, origin: Instruction) -> Instruction:
+        """Name an instruction that goes into a callee."""
+        new.name = self.module.fresh_name(new.opcode.name)
+        return new.stands_for(origin)
+
+    def may_inline(self, op: Instruction) -> bool:
+        """Whether `op` says nothing that the instructions of its callees could not."""
+        return "sharding" not in op.attrs and not has_binding_labels(op)
+
+    def call(self, callee: Computation, operand: Instruction) -> Instruction:
+        """A call that is to be inlined."""
+        call = Instruction(Op.CALL, callee.root.shape, [operand], callees=(callee,))
+        self._callers[callee] += 1
+        self.calls.add(call)
+        return call
+
+    def narrow_parameter(self, callee: Computation, places: Mapping[int, int]) -> None:
+        """Move each element of the tuple parameter to its new place. The others must be unused."""
+        parameter = callee.parameters[0]
+        shapes = {place: parameter.shape.elements[index] for index, place in places.items()}
+        parameter.shape = tuple_shape(shapes[place] for place in range(len(shapes)))
+        kept = []
+        for each in callee.instructions:
+            if parameter in each.operands:
+                if (place := places.get(each.attrs["index"])) is None:
+                    continue
+                if place != each.attrs["index"]:
+                    each.attrs = each.attrs.replace(index=place)
+            kept.append(each)
+        callee.instructions = kept
+
+    def set_results(self, callee: Computation, results: Sequence[Instruction]) -> None:
+        """Give the root tuple other operands, and remove what only the old ones needed."""
+        root = callee.root
+        dropped = set(root.operands)
+        root.operands, root.shape = list(results), shape_of_all(results)
+        remove_unused(callee, self.effects, dropped)
+
+
+def shape_of_all(values: Iterable[Instruction]) -> Shape:
+    return tuple_shape(each.shape for each in values)
+
+
+def elements_of(x: Instruction) -> list[Instruction]:
+    """The elements of a tuple; new instructions unless it is built on the spot."""
+    if x.opcode is Op.TUPLE:
+        return x.operands[:]
+    return [element(x, index) for index in range(len(x.shape.elements))]
+
+
+def retupled(old: Instruction, values: Iterable[Instruction]) -> Instruction:
+    """A tuple in the place of `old`."""
+    return tuple_of(values).stands_for(old)
+
+
+def has_plain_ends(callee: Computation) -> bool:
+    """Whether its parameters and root tuple may change, as only their shapes are stated."""
+    ends = {callee.root, *callee.parameters}
+    if any(each.attrs.keys() - {"number", "frontend_attributes"} for each in callee.parameters):
+        return False
+    if callee.root.opcode is Op.TUPLE and "sharding" in callee.root.attrs:
+        return False
+    held = callee.with_control_edges()
+    if any(each in ends or not ends.isdisjoint(each.operands) for each in held):
+        return False
+    # Whatever reads the root stands after it.
+    later = callee.instructions[callee.instructions.index(callee.root) :]
+    return not any(callee.root in each.operands for each in later)

@@ -1,0 +1,65 @@
+"""Replace each short loop whose trip count is known by that many copies of its body.
+
+The counter becomes a constant in each copy, so `simplify` has more to do afterwards. Inner loops go
+first. A loop stays if its condition has an effect, or if it has control edges or a sharding.
+At most 1,000,000 instructions are added.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from hlo_opt.build import scalar, tuple_of
+from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.passes.calls.unshare import MAX_GROWTH
+from hlo_opt.passes.control_flow.editor import Editor, elements_of
+from hlo_opt.passes.control_flow.trips import tested_counter, trip_count
+
+
+def run(
+    module: Module,
+    *,
+    max_trips: Annotated[int, "The most trips of a loop that is unrolled."] = 64,
+    max_instructions: Annotated[int, "The most instructions that one loop may become."] = 10_000,
+) -> bool:
+    sizes: dict[Computation, int] = {}
+    room = MAX_GROWTH
+
+    def unroll(editor: Editor, loop: Instruction) -> Instruction | None:
+        nonlocal room
+        condition, body = loop.callees
+        trips = trip_count(loop)
+        if trips is None or trips > max_trips or not editor.may_inline(loop):
+            return None
+        if editor.effects.inside(condition) or (editor.effects.inside(body) and not trips):
+            return None
+        size = trips * _unrolled_size(editor, body, sizes)
+        if size > min(max_instructions, room):
+            return None
+        room -= size
+        return _trips(editor, loop, trips)
+
+    return Editor(module, {Op.WHILE: unroll}).edit_module()
+
+
+def _unrolled_size(editor: Editor, body: Computation, sizes: dict[Computation, int]) -> int:
+    """The size of `body` once the calls that stand for its own loops are inlined."""
+    if body not in sizes:
+        inner = (sizes[each.callees[0]] for each in body.instructions if each in editor.calls)
+        sizes[body] = len(body.instructions) + sum(inner)
+    return sizes[body]
+
+
+def _trips(editor: Editor, loop: Instruction, trips: int) -> Instruction:
+    state, body = loop.operands[0], loop.callees[1]
+    tested = tested_counter(loop)
+    # In a schedule, the counter's buffer may be updated in place, which a constant's may not.
+    is_counted = tested and not editor.module.is_scheduled and not editor.effects.inside(body)
+    for trip in range(1, trips + 1):
+        state = editor.call(body, state)
+        if tested and is_counted:
+            variable, start, step = tested[0]
+            values = elements_of(state)
+            values[variable] = scalar(values[variable].shape.type, start + trip * step)
+            state = tuple_of(values)
+    return state

@@ -1,0 +1,102 @@
+"""Inline calls, then clean up until nothing changes. Nothing is fused, and no work is added.
+
+This does what `dce`, `cse`, `algsimp`, `constant_folding`, `tuple-simplifier`,
+`simplify-while-loops`, `simplify-conditional` and `computation-deduplicator` do, most of it in one
+walk. It also uses the ranges of loop counters, and does elementwise work in the shape that needs
+the fewest reshapes. Calls stay if copying their callees would make the module several times larger.
+"""
+
+from __future__ import annotations
+
+from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.passes.calls import deduplicate
+from hlo_opt.passes.calls.inline import Inliner, expand, expandable, is_inlinable
+from hlo_opt.passes.cleanup import dce
+from hlo_opt.passes.cleanup.tuples import RULES as TUPLE_RULES
+from hlo_opt.passes.simplify.algsimp import FastMath
+from hlo_opt.passes.simplify.facts import Range
+from hlo_opt.passes.simplify.folding import element_of_constant, fold
+from hlo_opt.passes.simplify.regions import Regions
+from hlo_opt.passes.simplify.rules import load_laws
+from hlo_opt.passes.simplify.simplifier import MOST_SWEEPS, Simplifier
+from hlo_opt.progress import report_progress
+
+_MOST_ROUNDS = 20
+"""Real modules settle in three. The limit keeps the time linear however deep loops nest."""
+
+
+def run(module: Module, *, fast_math: FastMath = False) -> bool:
+    laws = [*load_laws(fast_math).values(), element_of_constant, fold]
+    simplifier = Simplifier(module, laws, TUPLE_RULES, fast_math=fast_math, merge=True)
+    changed = deduplicate.run(module) | _inline(module, simplifier) | dce.run(module)
+    has_control_flow = any(x.opcode in (Op.WHILE, Op.CONDITIONAL) for x in module.instructions())
+    # For each computation that needs no more work, what it called and could assume at the time.
+    settled: dict[Computation, object] = {}
+    ranges: dict[Computation, dict[int, Range]] = {}
+    for _ in range(_MOST_ROUNDS):
+        edited = []
+        if has_control_flow:
+            from hlo_opt.passes.control_flow.simplify import simplify_control_flow
+            from hlo_opt.passes.control_flow.trips import ranges_in_bodies
+
+            edited = simplify_control_flow(module, simplifier.effects)
+            ranges = ranges_in_bodies(module)
+        for computation in edited:
+            settled.pop(computation, None)
+        progress = bool(edited)
+        computations = module.unfused_computations()
+        for done, each in enumerate(computations):
+            if settled.get(each) != (each.callees(), ranges.get(each)):
+                report_progress(done, len(computations))
+                progress |= _settle(simplifier, each, ranges.get(each, {}))
+                settled[each] = each.callees(), ranges.get(each)
+        if not progress:
+            break
+        changed = True
+        if simplifier.final_layouts:
+            dce.run(module)
+        module.remove_unreachable_computations()
+        if not (deduplicate.run(module) or has_control_flow):
+            break
+    return changed
+
+
+def _settle(simplifier: Simplifier, computation: Computation, ranges: dict[int, Range]) -> bool:
+    """Simplify one computation as far as it goes. `ranges` are those of its loop's counters."""
+    reads = [x for x in computation.instructions if ranges and x.operands == computation.parameters]
+    simplifier.given = {
+        x: ranges[x.attrs["index"]] for x in reads if x.attrs.get("index") in ranges
+    }
+    changed = simplifier.run(computation)
+    near = None
+    for _ in range(0 if simplifier.final_layouts else MOST_SWEEPS):
+        if not (near := Regions(simplifier, computation).reshape_all(near)):
+            break
+        changed = True
+        simplifier.run(computation, near)
+    if not all(map(simplifier.uses.get, computation.instructions)):
+        changed |= dce.remove_dead(computation, simplifier.effects)
+    return changed
+
+
+def _inline(module: Module, simplifier: Simplifier) -> bool:
+    """Inline calls. A callee that is copied many times is simplified once, beforehand."""
+    sites = expandable(module, is_inlinable)
+    if not sites:
+        return False
+    calls: dict[Computation, list[Instruction]] = {}
+    for site in sites:
+        calls.setdefault(site.callees[0], []).append(site)
+    room = 20_000 + 4 * module.instruction_count()
+    inliner = Inliner(module, sites)
+    changed = False
+    for callee in module.computations:
+        if (copies := len(calls.get(callee, ())) - 1) > 0:
+            changed |= not sites.isdisjoint(callee.instructions)
+            inliner.run(callee)
+            changed |= simplifier.run(callee)
+            if (growth := copies * len(callee.instructions)) <= room:
+                room -= growth
+            else:
+                sites.difference_update(calls[callee])
+    return expand(module, sites.__contains__) or changed

@@ -1,0 +1,113 @@
+"""Where dimensions go in a reshape. Real modules have few distinct shapes, so answers are kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import pairwise
+
+from hlo_opt.passes.simplify.terms import Dims
+
+
+def ascending(places: Iterable[int]) -> bool:
+    return all(a < b for a, b in pairwise(places))
+
+
+def others(rank: int, *taken: Sequence[int]) -> Dims:
+    """The dimensions that are in none of `taken`."""
+    return tuple(sorted(set(range(rank)).difference(*taken)))
+
+
+@cache
+def proper(dims: Dims) -> Dims:
+    """The dimensions whose size is not 1."""
+    return tuple(place for place, size in enumerate(dims) if size != 1)
+
+
+@cache
+def squeezed(dims: Dims) -> Dims:
+    return tuple(size for size in dims if size != 1)
+
+
+@cache
+def groups(old: Dims, new: Dims) -> tuple[tuple[Dims, Dims], ...]:
+    """The runs of proper dimensions that a reshape of a non-empty array turns into each other."""
+    left, right = iter(proper(old)), iter(proper(new))
+    found = []
+    for first in left:
+        sources, targets = [first], []
+        have, want = old[first], 1
+        while have != want:
+            if want < have:
+                targets.append(next(right))
+                want *= new[targets[-1]]
+            else:
+                sources.append(next(left))
+                have *= old[sources[-1]]
+        found.append((tuple(sources), tuple(targets)))
+    return tuple(found)
+
+
+@cache
+def carried(old: Dims, new: Dims) -> dict[int, int]:
+    """The new place of each proper dimension that a reshape neither splits nor merges."""
+    return {a[0]: b[0] for a, b in groups(old, new) if len(a) == len(b) == 1}
+
+
+@cache
+def moved(places: Dims, old: Dims, new: Dims) -> Dims | None:
+    """The proper dimensions of `new` that hold just what `places` of `old` hold, if any do."""
+    found: list[int] = []
+    for sources, targets in groups(old, new):
+        inside = [source in places for source in sources]
+        if all(inside):
+            found += targets
+        elif any(inside):
+            return None
+    return tuple(found)
+
+
+@cache
+def embedding(dims: Dims, places: Dims, into: Dims) -> Dims | None:
+    """Ascending `dimensions=` for a broadcast of `dims` whose proper dimensions go to `places`.
+
+    Each dimension of size 1 needs one of size 1 to go to.
+    """
+    if squeezed(dims) != tuple(into[place] for place in places) or not ascending(places):
+        return None
+    waiting = [len(into), *places[::-1]]
+    mapping = [-1]
+    for size in dims:
+        if size != 1:
+            mapping.append(waiting.pop())
+        elif 1 in into[mapping[-1] + 1 : waiting[-1]]:
+            mapping.append(into.index(1, mapping[-1] + 1))
+        else:
+            return None
+    return tuple(mapping[1:])
+
+
+@cache
+def proper_places(mapping: Dims, into: Dims) -> Dims:
+    """Where a broadcast puts the proper dimensions of its operand."""
+    return tuple(place for place in mapping if into[place] != 1)
+
+
+@cache
+def regrouped_broadcast(mapping: Dims, old: Dims, new: Dims) -> Dims | None:
+    """Where the operand of a broadcast to `old` lies once the result is reshaped to `new`."""
+    places = proper_places(mapping, old)
+    return moved(places, old, new) if ascending(places) else None
+
+
+@cache
+def regrouped_reduction(reduced: Dims, old: Dims, new: Dims, result: Dims) -> Dims | None:
+    """What to reduce in `new` to get, in the sizes `result`, what reducing `reduced` in `old` does.
+
+    `old` and `new` may differ only in dimensions of size 1, so the order of the terms stays.
+    """
+    if squeezed(old) != squeezed(new):
+        return None
+    places = tuple(to for place, to in carried(old, new).items() if place not in reduced)
+    staying = embedding(result, places, new)
+    return None if staying is None else others(len(new), staying)

@@ -1,0 +1,46 @@
+"""Which operations may be evaluated at compile time. Output must not depend on the platform."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import OPCODES, Instruction, Op, Type
+from hlo_opt.passes.simplify.facts import MOVES
+
+APPROXIMATE = frozenset(
+    {each for each in OPCODES.values() if "result_accuracy" in each.keys} | {Op.POWER, Op.ATAN2}
+) - {Op.SQRT, Op.RSQRT}
+"""What a math library computes, and another one perhaps a little differently."""
+
+SUMS_PRODUCTS = frozenset({Op.DOT, Op.CONVOLUTION})
+
+KEEPS_BITS = (MOVES - {Op.BROADCAST}) | {Op.CONCATENATE, Op.PAD, Op.DYNAMIC_UPDATE_SLICE}
+KEEPS_BITS |= {Op.SELECT, Op.BITCAST_CONVERT, Op.NEGATE, Op.COMPLEX, Op.REAL, Op.IMAG}
+"""What leaves a NaN as it is, or does to it the same everywhere."""
+
+_APPLYING = {Op.REDUCE, Op.REDUCE_WINDOW, Op.MAP, Op.SORT, Op.SCATTER, Op.SELECT_AND_SCATTER}
+_ELEMENTWISE = {each for each in OPCODES.values() if each.is_elementwise}
+FOLDABLE = (_ELEMENTWISE | KEEPS_BITS | SUMS_PRODUCTS | _APPLYING | {Op.TOPK}) - {
+    Op.COPY,
+    Op.STOCHASTIC_CONVERT,
+}
+
+_EXACT_ON_COMPLEX = KEEPS_BITS | {Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.CONVERT, Op.COMPARE}
+_STRUCTURE = (Op.PARAMETER, Op.TUPLE)
+
+
+def is_portable(op: Instruction) -> bool:
+    """Whether `op` can have the same value everywhere; `evaluate_portably` settles the rest."""
+    if op.opcode not in FOLDABLE or "unknown" in op.attrs or "result_accuracy" in op.attrs:
+        return False
+    kinds = [each.shape.type for each in (op, *op.operands)]
+    if op.opcode not in _EXACT_ON_COMPLEX and any(kind.is_complex for kind in kinds):
+        return False
+    if op.opcode in APPROXIMATE:  # A double has no spare digits to round the doubt away.
+        return Type.F64 not in kinds
+    return all(_is_exact_step(each) for callee in op.callees for each in callee.instructions)
+
+
+def _is_exact_step(x: Instruction) -> bool:
+    if x.opcode is Op.CONSTANT:
+        return bool(x.attrs["literal"].is_known)
+    is_exact = x.opcode.is_elementwise and x.opcode not in APPROXIMATE
+    return x.opcode in _STRUCTURE or (is_exact and is_portable(x))

@@ -1,0 +1,244 @@
+"""Arithmetic. Floats keep -0, NaN and infinities, and integers wrap."""
+
+from __future__ import annotations
+
+from math import frexp
+
+from hlo_opt.ir import Instruction, Op
+from hlo_opt.passes.simplify.facts import extremes, never_minus_zero, sign_is_clear
+from hlo_opt.passes.simplify.laws import BITS, CONSTANTS, FLOATS, INTEGERS, REALS, Context, law
+from hlo_opt.passes.simplify.terms import apply, either_order, filled, is_exactly, splat
+
+
+@law(Op.ADD, on=CONSTANTS, types=REALS)
+def add_zero(_: Context, op: Instruction) -> Instruction | None:
+    """x + 0 => x. Among floats that is -0, as -0 + +0 is +0."""
+    for x, zero in either_order(op):
+        if splat(zero) == 0 and (is_exactly(zero, -0.0) or never_minus_zero(x)):
+            return x
+    return None
+
+
+@law(Op.SUBTRACT, on=CONSTANTS, types=REALS)
+def subtract_zero(_: Context, op: Instruction) -> Instruction | None:
+    """x - +0 => x, and -0 - x => -x"""
+    x, y = op.operands
+    if is_exactly(y, 0.0):
+        return x
+    return apply(Op.NEGATE, y) if is_exactly(x, -0.0) else None
+
+
+@law(Op.SUBTRACT, types=INTEGERS)
+def subtract_itself(_: Context, op: Instruction) -> Instruction | None:
+    """x - x => 0, and (x + y) - y => x"""
+    x, y = op.operands
+    if x is y:
+        return filled(op, 0)
+    if x.opcode is Op.ADD and y in x.operands:
+        return x.operands[x.operands[0] is y]
+    return None
+
+
+@law(Op.ADD, on=Op.SUBTRACT, types=INTEGERS)
+def add_back(_: Context, op: Instruction) -> Instruction | None:
+    """(x - y) + y => x"""
+    for difference, y in either_order(op):
+        if difference.opcode is Op.SUBTRACT and difference.operands[1] is y:
+            return difference.operands[0]
+    return None
+
+
+def offset(op: Instruction) -> tuple[Instruction, int, float] | None:
+    """`op` as `(x, sign, c)`, meaning `sign * x + c`."""
+    if op.opcode is Op.ADD or op.opcode is Op.SUBTRACT:
+        x, y = op.operands
+        sign = 1 if op.opcode is Op.ADD else -1
+        if (c := splat(y)) is not None:
+            return x, 1, sign * c
+        if (c := splat(x)) is not None:
+            return y, sign, c
+    return None
+
+
+def merge_offsets(context: Context, op: Instruction) -> Instruction | None:
+    """(x + c1) + c2 => x + (c1 + c2), and likewise with subtractions"""
+    if (outer := offset(op)) and (inner := offset(outer[0])) and context.only_use(outer[0]):
+        x, total = inner[0], filled(op, outer[1] * inner[2] + outer[2])
+        return apply(Op.ADD, x, total) if outer[1] == inner[1] else apply(Op.SUBTRACT, total, x)
+    return None
+
+
+def merge_factors(context: Context, op: Instruction) -> Instruction | None:
+    """(x * c1) * c2 => x * (c1 * c2)"""
+    for product, c2 in either_order(op):
+        if product.opcode is Op.MULTIPLY and splat(c2) is not None:
+            for x, c1 in either_order(product):
+                if splat(c1) is not None and context.only_use(product):
+                    return apply(Op.MULTIPLY, x, filled(op, splat(c1) * splat(c2)))
+    return None
+
+
+integer_offsets = law(Op.ADD, Op.SUBTRACT, on=CONSTANTS, types=INTEGERS)(merge_offsets)
+integer_factors = law(Op.MULTIPLY, on=Op.MULTIPLY, types=INTEGERS)(merge_factors)
+
+
+@law(Op.MULTIPLY, Op.DIVIDE, on=CONSTANTS, types=REALS)
+def unit_factor(_: Context, op: Instruction) -> Instruction | None:
+    """x * 1 => x, x * -1 => -x, and the same for a divisor"""
+    x, y = op.operands
+    factor = splat(y)
+    if factor is None and op.opcode is Op.MULTIPLY:
+        x, factor = y, splat(x)
+    if factor == 1:
+        return x
+    return apply(Op.NEGATE, x) if factor == -1 else None
+
+
+@law(Op.MULTIPLY, on=CONSTANTS, types=FLOATS)
+def times_two(context: Context, op: Instruction) -> Instruction | None:
+    """x * 2 => x + x, except where the 2 might yet merge with another factor"""
+    x, y = op.operands
+    if context.fast_math:
+        return None
+    if splat(y) == 2:
+        return apply(Op.ADD, x, x)
+    return apply(Op.ADD, y, y) if splat(x) == 2 else None
+
+
+@law(Op.DIVIDE, on=CONSTANTS, types=FLOATS)
+def exact_reciprocal(_: Context, op: Instruction) -> Instruction | None:
+    """x / c => x * (1 / c) for a power of two, if neither is denormal"""
+    x, c, form = op.operands[0], splat(op.operands[1]), op.shape.type.format
+    if not c or not form or abs(frexp(c)[0]) != 0.5:
+        return None
+    least = form.decode(form.mantissa_mask + 1)
+    is_normal = least <= min(abs(c), abs(1 / c)) and not form.overflows(1 / c)
+    return apply(Op.MULTIPLY, x, filled(op, 1 / c)) if is_normal else None
+
+
+@law(Op.NEGATE, on=Op.NEGATE, types=REALS)
+def negate_twice(_: Context, op: Instruction) -> Instruction | None:
+    """-(-x) => x"""
+    return op.operands[0].operands[0]
+
+
+@law(Op.ADD, Op.SUBTRACT, on=Op.NEGATE, types=REALS)
+def negated_term(_: Context, op: Instruction) -> Instruction | None:
+    """x + -y => x - y, and x - -y => x + y"""
+    x, y = op.operands
+    if y.opcode is Op.NEGATE:
+        return apply(Op.SUBTRACT if op.opcode is Op.ADD else Op.ADD, x, y.operands[0])
+    return apply(Op.SUBTRACT, y, x.operands[0]) if op.opcode is Op.ADD else None
+
+
+@law(Op.MULTIPLY, Op.DIVIDE, on=Op.NEGATE, types=FLOATS)
+def negated_factor(context: Context, op: Instruction) -> Instruction | None:
+    """-x * -y => x * y, -x * c => x * -c, -x * y => -(x * y), and the same for quotients
+
+    The last saves nothing itself, but brings the sign nearer to what can take it in.
+    """
+    operands, signs = op.operands[:], 0
+    for place, each in enumerate(op.operands):
+        if each.opcode is Op.NEGATE and context.only_use(each, op.operands.count(each)):
+            operands[place], signs = each.operands[0], signs + 1
+    product = apply(op.opcode, *operands)
+    return apply(Op.NEGATE, product) if signs == 1 else product if signs else None
+
+
+@law(Op.NEGATE, on=(Op.MULTIPLY, Op.DIVIDE), types=FLOATS)
+def negated_product(context: Context, op: Instruction) -> Instruction | None:
+    """-(x * c) => x * -c, and the same for quotients"""
+    product = op.operands[0]
+    x, y = product.operands
+    if splat(y) is not None and context.only_use(product):
+        return apply(product.opcode, x, filled(op, -splat(y)))
+    if splat(x) is not None and context.only_use(product):
+        return apply(product.opcode, filled(op, -splat(x)), y)
+    return None
+
+
+@law(Op.ABS, types=REALS, when=lambda op: not op.operands[0].shape.type.is_complex)
+def needless_abs(context: Context, op: Instruction) -> Instruction | None:
+    """|x| => x if its sign is clear, and |-x| => |x|"""
+    x = op.operands[0]
+    if sign_is_clear(x) if x.shape.type.is_float else context.range(x)[0] >= 0:
+        return x
+    return apply(Op.ABS, x.operands[0]) if x.opcode is Op.NEGATE else None
+
+
+@law(Op.POWER, on=CONSTANTS, types=REALS)
+def trivial_power(_: Context, op: Instruction) -> Instruction | None:
+    """x ** 1 => x, and x ** 0 => 1, even for NaN"""
+    x, exponent = op.operands
+    if splat(exponent) == 0 and splat(one := filled(op, 1)) == 1:
+        return one
+    return x if splat(exponent) == 1 else None
+
+
+@law(Op.REMAINDER, types=INTEGERS)
+def small_remainder(context: Context, op: Instruction) -> Instruction | None:
+    """x % y => x if |x| < y"""
+    x, y = op.operands
+    least, greatest = context.range(x)
+    return x if max(-least, greatest) < context.range(y)[0] else None
+
+
+@law(Op.MAXIMUM, Op.MINIMUM, types=REALS | BITS)
+def needless_bound(context: Context, op: Instruction) -> Instruction | None:
+    """max(x, y) => x if y is x or cannot be above it, max(max(x, y), y) => max(x, y); min too"""
+    is_max = op.opcode is Op.MAXIMUM
+    ends = extremes(op.shape.type)
+    for x, y in either_order(op):
+        if x is y or (x.opcode is op.opcode and y in x.operands):
+            return x
+        if op.shape.type.is_float:
+            if ends and splat(y) == ends[not is_max]:
+                return x
+        else:
+            below, above = (y, x) if is_max else (x, y)
+            if context.range(below)[1] <= context.range(above)[0]:
+                return x
+    return None
+
+
+@law(Op.MINIMUM, on=Op.MAXIMUM, types=REALS)
+def bounds_as_clamp(context: Context, op: Instruction) -> Instruction | None:
+    """min(max(x, low), high) => clamp(low, x, high), which is defined so"""
+    for raised, high in either_order(op):
+        if raised.opcode is Op.MAXIMUM and context.only_use(raised):
+            x, low = raised.operands
+            if x.opcode in CONSTANTS:
+                x, low = low, x
+            return apply(Op.CLAMP, low, x, high)
+    return None
+
+
+@law(Op.CLAMP, types=INTEGERS)
+def needless_clamp(context: Context, op: Instruction) -> Instruction | None:
+    """clamp(low, x, high) => x if it lies between them"""
+    low, x, high = map(context.range, op.operands)
+    return op.operands[1] if low[1] <= x[0] and x[1] <= high[0] else None
+
+
+_ROUNDINGS = (Op.FLOOR, Op.CEIL, Op.ROUND_NEAREST_AFZ, Op.ROUND_NEAREST_EVEN)
+
+
+@law(*_ROUNDINGS, on=_ROUNDINGS)
+def round_twice(_: Context, op: Instruction) -> Instruction | None:
+    """floor(ceil(x)) => ceil(x), and so for any two roundings to an integer"""
+    return op.operands[0]
+
+
+@law(Op.REAL, Op.IMAG, on=Op.COMPLEX)
+def part_of_complex(_: Context, op: Instruction) -> Instruction | None:
+    """real(complex(x, y)) => x, and imag(complex(x, y)) => y"""
+    return op.operands[0].operands[op.opcode is Op.IMAG]
+
+
+@law(Op.COMPLEX, on=Op.REAL)
+def complex_of_parts(_: Context, op: Instruction) -> Instruction | None:
+    """complex(real(z), imag(z)) => z"""
+    match op.operands:
+        case [Instruction(Op.REAL, [z]), Instruction(Op.IMAG, [other])] if z is other:
+            return z
+    return None

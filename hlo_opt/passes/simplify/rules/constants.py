@@ -1,0 +1,94 @@
+"""One spelling for each constant, so that other rules recognize it and equal ones merge."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import Instruction, Op
+from hlo_opt.passes.simplify.facts import BOUNDED, MOVES
+from hlo_opt.passes.simplify.laws import (
+    CONSTANTS,
+    ELEMENTWISE,
+    FLOATS,
+    INTEGERS,
+    Context,
+    is_empty,
+    law,
+)
+from hlo_opt.passes.simplify.terms import (
+    FEW,
+    filled,
+    from_bytes,
+    number,
+    redo,
+    scalar_in,
+    splat,
+    spread,
+)
+
+_COMPUTING = [*ELEMENTWISE, *MOVES]
+_COMPUTING += [Op.CONCATENATE, Op.PAD, Op.DOT, Op.CONVOLUTION, Op.REDUCE, Op.REDUCE_WINDOW, Op.IOTA]
+_COMPUTING += [Op.DYNAMIC_UPDATE_SLICE]
+
+
+@law(*_COMPUTING, when=is_empty)
+def empty_array(_: Context, op: Instruction) -> Instruction | None:
+    """An array without elements => a constant"""
+    return from_bytes(op.shape.type, op.shape.dims, b"")
+
+
+@law(Op.CONSTANT, when=lambda op: op.shape.size > 1 and splat(op) is not None)
+def uniform_constant(_: Context, op: Instruction) -> Instruction | None:
+    """{c, c, ..., c} => broadcast(c)"""
+    value = scalar_in(op)
+    return value and spread(value, op.shape.dims)
+
+
+@law(*MOVES, on=CONSTANTS)
+def moved_scalar(_: Context, op: Instruction) -> Instruction | None:
+    """slice(broadcast(s)) => broadcast(s) for a scalar s, and so for whatever only moves data"""
+    x = op.operands[0]
+    value = scalar_in(x) if x.shape.dims else None
+    return value and spread(value, op.shape.dims)
+
+
+def _may_all_be_uniform(op: Instruction) -> bool:
+    return bool(op.shape.dims) and all(
+        each.opcode in CONSTANTS and each.shape.dims == op.shape.dims for each in op.operands
+    )
+
+
+@law(*ELEMENTWISE, on=Op.BROADCAST, when=_may_all_be_uniform)
+def work_on_scalars(_: Context, op: Instruction) -> Instruction | None:
+    """f(broadcast(c1), broadcast(c2)) => broadcast(f(c1, c2))"""
+    if any(splat(each) is None for each in op.operands):
+        return None
+    return spread(redo(op, filter(None, map(scalar_in, op.operands)), ()), op.shape.dims)
+
+
+@law(Op.RESHAPE, on=Op.CONSTANT)
+def reshaped_constant(context: Context, op: Instruction) -> Instruction | None:
+    """reshape(constant) => constant"""
+    x = op.operands[0]
+    if (data := x.attrs["literal"].data) is None or not (
+        op.shape.size <= FEW or context.only_use(x)
+    ):
+        return None
+    return from_bytes(op.shape.type, op.shape.dims, data)
+
+
+@law(*BOUNDED, Op.NEGATE, Op.SIGN, Op.CONVERT, Op.CLAMP, on=CONSTANTS, types=INTEGERS)
+def only_possible_value(context: Context, op: Instruction) -> Instruction | None:
+    """x => c if the range of x holds nothing else, as with i * 0"""
+    least, greatest = context.range(op)
+    return filled(op, least) if least == greatest else None
+
+
+@law(Op.IOTA, when=lambda op: op.shape.dims[op.attrs["iota_dimension"]] == 1)
+def short_iota(_: Context, op: Instruction) -> Instruction | None:
+    """An iota along a dimension of size 1 => 0"""
+    return filled(op, 0) if op.shape.type in INTEGERS | FLOATS else None
+
+
+@law(Op.GET_DIMENSION_SIZE)
+def static_size(_: Context, op: Instruction) -> Instruction | None:
+    """get-dimension-size(x) => its size, as rules see only static shapes"""
+    return number(op.shape.type, op.operands[0].shape.dims[op.attrs["dimensions"][0]])

@@ -1,0 +1,89 @@
+"""Changes of type. A conversion that may round, saturate or wrap is never skipped."""
+
+from __future__ import annotations
+
+from math import isfinite
+
+from hlo_opt.build import constant
+from hlo_opt.ir import Instruction, Literal, Op, Type
+from hlo_opt.passes.simplify.facts import holds_every, holds_integers
+from hlo_opt.passes.simplify.laws import FLOATS, REALS, Context, law
+from hlo_opt.passes.simplify.terms import FEW, convert, iota, redo
+
+
+@law(
+    Op.CONVERT,
+    Op.BITCAST_CONVERT,
+    Op.REAL,
+    when=lambda op: op.shape.type is op.operands[0].shape.type,
+)
+def same_type(_: Context, op: Instruction) -> Instruction | None:
+    """convert(x) => x if the type stays"""
+    return op.operands[0]
+
+
+@law(Op.CONVERT, on=Op.CONVERT)
+def convert_twice(context: Context, op: Instruction) -> Instruction | None:
+    """convert(convert(x)) => convert(x) if the first keeps every value"""
+    middle = op.operands[0]
+    x = middle.operands[0]
+    source, between, target = x.shape.type, middle.shape.type, op.shape.type
+    if source.format:
+        is_kept = holds_every(between, source) and not between.is_complex
+    else:
+        least, greatest = context.range(x)
+        # On the way to an integer type that is too narrow, a float saturates and an integer wraps.
+        stops = (between, target) if between.format and not target.format else (between,)
+        is_kept = all(holds_integers(kind, least, greatest) for kind in stops)
+    return convert(x, target) if is_kept else None
+
+
+@law(Op.CONVERT, on=Op.CONSTANT, types=REALS, when=lambda op: op.shape.size <= FEW)
+def converted_constant(_: Context, op: Instruction) -> Instruction | None:
+    """convert(c) => c, written in the new type, if it is in range"""
+    literal, kind = op.operands[0].attrs["literal"], op.shape.type
+    if not literal.is_known or literal.shape.type.is_complex:
+        return None
+    values, form = literal.values(), kind.format
+    if form is None:
+        fits = all(kind.range[0] <= value <= kind.range[1] for value in values)
+    else:  # Python rounds a longer integer to a double first.
+        fits = all(
+            float(value) == value
+            and not form.overflows(value)
+            and (form.infinity or isfinite(value))
+            for value in values
+        )
+    return constant(Literal.of(op.shape.plain, values)) if fits else None
+
+
+@law(Op.CONVERT, on=Op.IOTA, types=REALS)
+def converted_iota(_: Context, op: Instruction) -> Instruction | None:
+    """convert(iota) => iota if both types hold all its values"""
+    source = op.operands[0]
+    along = source.attrs["iota_dimension"]
+    last = op.shape.dims[along] - 1
+    if all(holds_integers(each.shape.type, 0, last) for each in (source, op)):
+        return iota(op.shape.type, op.shape.dims, along)
+    return None
+
+
+@law(Op.BITCAST_CONVERT, on=Op.BITCAST_CONVERT)
+def reinterpret_twice(_: Context, op: Instruction) -> Instruction | None:
+    """bitcast-convert(bitcast-convert(x)) => bitcast-convert(x) if the ends have one width"""
+    x = op.operands[0].operands[0]
+    if x.shape.dims == op.shape.dims and Type.PRED not in (x.shape.type, op.operands[0].shape.type):
+        return redo(op, [x], op.shape.dims)
+    return None
+
+
+@law(Op.REDUCE_PRECISION, types=FLOATS)
+def full_precision(_: Context, op: Instruction) -> Instruction | None:
+    """reduce-precision(x) => x if the type has no more bits than are kept"""
+    form, attrs = op.shape.type.format, op.attrs
+    assert form is not None
+    has_room = (
+        attrs["exponent_bits"] >= form.exponent_bits
+        and attrs["mantissa_bits"] >= form.mantissa_bits
+    )
+    return op.operands[0] if has_room and form.style == "ieee" else None

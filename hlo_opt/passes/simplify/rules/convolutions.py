@@ -1,0 +1,38 @@
+"""Convolutions: their labels can take any order of dimensions, so they absorb transposes."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import DimLabels, Instruction, Op
+from hlo_opt.passes.simplify.laws import Context, law
+from hlo_opt.passes.simplify.terms import Dims, pick, put, redo
+
+
+def _relabelled(labels: DimLabels, role: int, places: Dims) -> DimLabels:
+    """`labels` with the dimensions of the input (0), kernel (1) or output (2) moved to `places`."""
+    first, second, spatial = labels[3 * role : 3 * role + 3]
+    assert isinstance(first, int) and isinstance(second, int) and isinstance(spatial, tuple)
+    moved = (places[first], places[second], pick(places, spatial))
+    return DimLabels._make((*labels[: 3 * role], *moved, *labels[3 * role + 3 :]))
+
+
+def _is_dense(op: Instruction) -> bool:
+    return "sparsity_config" not in op.attrs and "convolution_kind" not in op.attrs
+
+
+@law(Op.CONVOLUTION, on=Op.TRANSPOSE, when=_is_dense)
+def convolution_of_transpose(_: Context, op: Instruction) -> Instruction | None:
+    """convolution(transpose(x), k) => convolution(x, k), and the same for the kernel"""
+    role = int(op.operands[0].opcode is not Op.TRANSPOSE)
+    moved = op.operands[role]
+    labels = _relabelled(op.attrs["dim_labels"], role, moved.attrs["dimensions"])
+    return redo(op, put(op.operands, role, moved.operands[0]), op.shape.dims, dim_labels=labels)
+
+
+@law(Op.TRANSPOSE, on=Op.CONVOLUTION)
+def transposed_convolution(context: Context, op: Instruction) -> Instruction | None:
+    """transpose(convolution(x, k)) => convolution(x, k)"""
+    inner, order = op.operands[0], op.attrs["dimensions"]
+    if not _is_dense(inner) or not context.only_use(inner):
+        return None
+    labels = _relabelled(inner.attrs["dim_labels"], 2, tuple(map(order.index, range(len(order)))))
+    return redo(inner, inner.operands, op.shape.dims, dim_labels=labels)

@@ -1,0 +1,121 @@
+"""Dynamic slices and updates. Each one clamps its own start so that its window fits."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import Instruction, Op, PadDim, SliceDim
+from hlo_opt.passes.simplify.laws import CONSTANTS, Context, law
+from hlo_opt.passes.simplify.terms import (
+    Dims,
+    broadcast,
+    pad,
+    pick,
+    redo,
+    scalar_in,
+    slice_of,
+    splat,
+)
+
+
+def _starts(op: Instruction) -> list[Instruction]:
+    return op.operands[1 if op.opcode is Op.DYNAMIC_SLICE else 2 :]
+
+
+def _window(op: Instruction) -> Dims:
+    return (op if op.opcode is Op.DYNAMIC_SLICE else op.operands[1]).shape.dims
+
+
+def _slack(op: Instruction) -> list[int]:
+    """The last start that fits, in each dimension."""
+    return [size - part for size, part in zip(op.operands[0].shape.dims, _window(op), strict=True)]
+
+
+def _has_scalar_starts(op: Instruction) -> bool:
+    return bool(op.shape.dims) and not op.operands[-1].shape.dims
+
+
+def _known_starts(op: Instruction) -> list[int] | None:
+    starts = []
+    for start, slack in zip(_starts(op), _slack(op), strict=True):
+        value = splat(start) if slack else 0
+        if value is None:
+            return None
+        starts.append(min(max(value, 0), slack))
+    return starts
+
+
+def _same_window(a: Instruction, b: Instruction) -> bool:
+    return _starts(a) == _starts(b) and _window(a) == _window(b)
+
+
+@law(Op.DYNAMIC_SLICE, when=_has_scalar_starts)
+def slice_at_known_start(_: Context, op: Instruction) -> Instruction | None:
+    """dynamic-slice(x, c) => slice(x)"""
+    if (starts := _known_starts(op)) is None:
+        return None
+    pairs = zip(starts, op.shape.dims, strict=True)
+    return slice_of(op.operands[0], (SliceDim(start, start + size) for start, size in pairs))
+
+
+@law(Op.DYNAMIC_SLICE, on=Op.BROADCAST, when=_has_scalar_starts)
+def dynamic_slice_of_broadcast(context: Context, op: Instruction) -> Instruction | None:
+    """dynamic-slice(broadcast(x)) => broadcast(dynamic-slice(x))"""
+    inner = op.operands[0]
+    if inner.opcode is not Op.BROADCAST:
+        return None
+    x, mapping = inner.operands[0], inner.attrs["dimensions"]
+    dims = pick(op.shape.dims, mapping)
+    if dims != x.shape.dims:
+        if not context.only_use(inner):
+            return None
+        x = redo(op, [x, *pick(_starts(op), mapping)], dims, dynamic_slice_sizes=dims)
+    return broadcast(x, op.shape.dims, mapping)
+
+
+@law(Op.DYNAMIC_SLICE, on=Op.DYNAMIC_UPDATE_SLICE)
+def read_what_was_written(_: Context, op: Instruction) -> Instruction | None:
+    """dynamic-slice(dynamic-update-slice(x, u, i), i) => u if it has the size of u"""
+    write = op.operands[0]
+    is_same = write.opcode is Op.DYNAMIC_UPDATE_SLICE and _same_window(op, write)
+    return write.operands[1] if is_same else None
+
+
+@law(Op.DYNAMIC_UPDATE_SLICE)
+def trivial_update(_: Context, op: Instruction) -> Instruction | None:
+    """An update of everything => the update. One of nothing, or with what is there => x."""
+    x, update = op.operands[:2]
+    if update.shape.dims == x.shape.dims:
+        return update
+    is_read = update.opcode is Op.DYNAMIC_SLICE and update.operands[0] is x
+    return x if not update.shape.size or (is_read and _same_window(op, update)) else None
+
+
+@law(Op.DYNAMIC_UPDATE_SLICE, on=Op.DYNAMIC_UPDATE_SLICE)
+def overwritten_update(context: Context, op: Instruction) -> Instruction | None:
+    """dynamic-update-slice(dynamic-update-slice(x, _, i), u, i) => dynamic-update-slice(x, u, i)"""
+    first = op.operands[0]
+    if first.opcode is op.opcode and _same_window(op, first) and context.only_use(first):
+        return redo(op, [first.operands[0], *op.operands[1:]], op.shape.dims)
+    return None
+
+
+@law(Op.DYNAMIC_UPDATE_SLICE, on=CONSTANTS, when=_has_scalar_starts)
+def update_as_pad(_: Context, op: Instruction) -> Instruction | None:
+    """dynamic-update-slice(broadcast(v), u, c) => pad(u, v)"""
+    if (value := scalar_in(op.operands[0])) is None or (starts := _known_starts(op)) is None:
+        return None
+    edges = (PadDim(start, slack - start) for start, slack in zip(starts, _slack(op), strict=True))
+    return pad(op.operands[1], value, edges)
+
+
+@law(Op.DYNAMIC_SLICE, Op.DYNAMIC_UPDATE_SLICE, on=Op.CLAMP, when=_has_scalar_starts)
+def start_clamped_twice(_: Context, op: Instruction) -> Instruction | None:
+    """dynamic-slice(x, clamp(0, i, n)) => dynamic-slice(x, i) if it would clamp as much itself"""
+    starts = _starts(op)
+    for place, slack in enumerate(_slack(op)):
+        if starts[place].opcode is Op.CLAMP:
+            low, index, high = starts[place].operands
+            if None not in (splat(low), splat(high)) and splat(low) <= 0 and splat(high) >= slack:
+                starts[place] = index
+    if starts == _starts(op):
+        return None
+    return redo(op, op.operands[: -len(starts)] + starts, op.shape.dims)

@@ -1,0 +1,145 @@
+"""What holds for real numbers but not for floats: tried only under `fast-math=true`."""
+
+from __future__ import annotations
+
+from math import isfinite
+
+from hlo_opt.ir import Instruction, Op, PadDim
+from hlo_opt.passes.simplify.dimensions import ascending
+from hlo_opt.passes.simplify.laws import CONSTANTS, FLOATS, Context, law
+from hlo_opt.passes.simplify.rules.arithmetic import merge_factors, merge_offsets
+from hlo_opt.passes.simplify.rules.dots import sides_of
+from hlo_opt.passes.simplify.terms import apply, broadcast, either_order, filled, pick, redo, splat
+
+float_offsets = law(Op.ADD, Op.SUBTRACT, on=CONSTANTS, types=FLOATS)(merge_offsets)
+float_factors = law(Op.MULTIPLY, on=Op.MULTIPLY, types=FLOATS)(merge_factors)
+
+
+@law(Op.ADD, Op.SUBTRACT, Op.MULTIPLY, on=CONSTANTS, types=FLOATS)
+def any_zero(_: Context, op: Instruction) -> Instruction | None:
+    """x + 0 => x, 0 - x => -x, and x * 0 => 0"""
+    for x, zero in either_order(op):
+        if splat(zero) == 0:
+            if op.opcode is Op.SUBTRACT and zero is op.operands[0]:
+                return apply(Op.NEGATE, x)
+            return zero if op.opcode is Op.MULTIPLY else x
+    return None
+
+
+@law(Op.SUBTRACT, Op.DIVIDE, types=FLOATS)
+def cancel_itself(_: Context, op: Instruction) -> Instruction | None:
+    """x - x => 0, and x / x => 1"""
+    x, y = op.operands
+    return filled(op, op.opcode is Op.DIVIDE) if x is y else None
+
+
+@law(Op.DIVIDE, on=CONSTANTS, types=FLOATS)
+def constant_divisor(_: Context, op: Instruction) -> Instruction | None:
+    """x / c => x * (1 / c)"""
+    x, y = op.operands
+    if not splat(y):
+        return None
+    inverse = filled(op, 1 / splat(y))
+    return apply(Op.MULTIPLY, x, inverse) if splat(inverse) and isfinite(splat(inverse)) else None
+
+
+@law(Op.MULTIPLY, on=Op.DIVIDE, types=FLOATS)
+def times_reciprocal(context: Context, op: Instruction) -> Instruction | None:
+    """x * (1 / y) => x / y"""
+    for x, inverse in either_order(op):
+        is_inverse = inverse.opcode is Op.DIVIDE and splat(inverse.operands[0]) == 1
+        if is_inverse and context.only_use(inverse):
+            return apply(Op.DIVIDE, x, inverse.operands[1])
+    return None
+
+
+@law(Op.DIVIDE, on=Op.SQRT, types=FLOATS)
+def reciprocal_root(_: Context, op: Instruction) -> Instruction | None:
+    """1 / sqrt(x) => rsqrt(x)"""
+    one, root = op.operands
+    return apply(Op.RSQRT, root.operands[0]) if splat(one) == 1 else None
+
+
+@law(Op.DIVIDE, on=Op.ADD, types=FLOATS)
+def spelled_out_logistic(_: Context, op: Instruction) -> Instruction | None:
+    """1 / (1 + exp(-x)) => logistic(x)"""
+    if splat(op.operands[0]) == 1:
+        for power, one in either_order(op.operands[1]):
+            match power:
+                case Instruction(Op.EXPONENTIAL, [Instruction(Op.NEGATE, [x])]) if splat(one) == 1:
+                    return apply(Op.LOGISTIC, x)
+    return None
+
+
+_INVERSES = {Op.LOG: Op.EXPONENTIAL, Op.LOG_PLUS_ONE: Op.EXPONENTIAL_MINUS_ONE}
+_INVERSES |= {inverse: opcode for opcode, inverse in _INVERSES.items()}
+
+
+@law(*_INVERSES, types=FLOATS, when=lambda op: op.operands[0].opcode is _INVERSES[op.opcode])
+def inverse_functions(_: Context, op: Instruction) -> Instruction | None:
+    """log(exp(x)) => x, exp(log(x)) => x, and the same for log1p and expm1"""
+    return op.operands[0].operands[0]
+
+
+@law(Op.MULTIPLY, on=Op.SQRT, types=FLOATS)
+def squared_root(_: Context, op: Instruction) -> Instruction | None:
+    """sqrt(x) * sqrt(x) => x"""
+    x, y = op.operands
+    return x.operands[0] if x is y else None
+
+
+@law(Op.MULTIPLY, Op.DIVIDE, on=Op.EXPONENTIAL, types=FLOATS)
+def product_of_exponentials(context: Context, op: Instruction) -> Instruction | None:
+    """exp(x) * exp(y) => exp(x + y), and exp(x) / exp(y) => exp(x - y)"""
+    if not all(each.opcode is Op.EXPONENTIAL and context.only_use(each) for each in op.operands):
+        return None
+    opcode = Op.ADD if op.opcode is Op.MULTIPLY else Op.SUBTRACT
+    return apply(Op.EXPONENTIAL, apply(opcode, *(each.operands[0] for each in op.operands)))
+
+
+@law(Op.POWER, on=CONSTANTS, types=FLOATS)
+def simple_power(_: Context, op: Instruction) -> Instruction | None:
+    """x ** 2 => x * x, x ** 0.5 => sqrt(x), x ** -0.5 => rsqrt(x), and x ** -1 => 1 / x"""
+    x, exponent = op.operands[0], splat(op.operands[1])
+    if exponent == 2:
+        return apply(Op.MULTIPLY, x, x)
+    if exponent in (0.5, -0.5):
+        return apply(Op.SQRT if exponent > 0 else Op.RSQRT, x)
+    return apply(Op.DIVIDE, filled(op, 1), x) if exponent == -1 else None
+
+
+@law(Op.TRANSPOSE, on=Op.DOT, types=FLOATS)
+def dot_as_product(context: Context, op: Instruction) -> Instruction | None:
+    """transpose(dot(x, y)) => broadcast(x) * y if nothing is summed, not even 0 with a -0"""
+    dot, order = op.operands[0], op.attrs["dimensions"]
+    factors, first = [], len(dot.attrs["lhs_batch_dims"])
+    for array, batch, summed, free in sides_of(dot):
+        sources = dict(
+            zip(batch + free, [*range(len(batch)), *range(first, len(order))], strict=False)
+        )
+        mapping = tuple(order.index(sources[dim]) for dim in sorted(sources))
+        if summed or not ascending(mapping) or array.shape.type is not op.shape.type:
+            return None
+        factors.append(broadcast(array, op.shape.dims, mapping))
+        first += len(free)
+    is_gain = any(each.name for each in factors) and context.only_use(dot)
+    return apply(Op.MULTIPLY, *factors) if is_gain else None
+
+
+@law(Op.CONVOLUTION, on=Op.PAD)
+def padding_into_window(_: Context, op: Instruction) -> Instruction | None:
+    """convolution(pad(x, 0), k) => convolution(x, k), which need not multiply the zeros by k"""
+    padded, kernel = op.operands
+    if padded.opcode is not Op.PAD or splat(padded.operands[1]) != 0:
+        return None
+    labels, padding = op.attrs["dim_labels"], padded.attrs["padding"]
+    pairs = list(zip(op.attrs["window"], pick(padding, labels.input_spatial), strict=True))
+    if any(padding[dim] != PadDim() for dim in (labels.input_batch, labels.input_feature)):
+        return None
+    if any(old.lhs_dilate != 1 or min(edge) < 0 for old, edge in pairs):
+        return None
+    window = tuple(
+        old._replace(low=old.low + low, high=old.high + high, lhs_dilate=interior + 1)
+        for old, (low, high, interior) in pairs
+    )
+    return redo(op, [padded.operands[0], kernel], op.shape.dims, window=window)

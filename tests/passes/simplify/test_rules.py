@@ -1,0 +1,78 @@
+"""Every rule fires on one input and holds back on another; rules.txt has the table."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hlo_opt.interpret import evaluate
+from hlo_opt.passes.simplify.rules import load_laws
+from hlo_opt.passes.simplify.simplifier import Simplifier
+from hlo_opt.verify import verify
+from tests.passes.simplify.notation import Scope, arguments, assert_same_bits, outline
+
+
+def read_table():
+    rows, name = [], None
+    for line in Path(__file__).with_name("rules.txt").read_text().splitlines():
+        if line.startswith(" "):
+            rows.append((name, *line.strip().partition(" => ")[::2]))
+        elif line and not line.startswith("#"):
+            name = line
+    return rows
+
+
+ROWS = read_table()
+EXACT = load_laws(fast_math=False)
+
+
+class Watched(Simplifier):
+    """Notes which rules made a replacement."""
+
+    def __init__(self, module, fast_math):
+        self.fired, self.proposer = set(), None
+        laws = [self.watch(name, law) for name, law in load_laws(fast_math).items()]
+        super().__init__(module, laws, fast_math=fast_math, merge=True)
+
+    def watch(self, name, law):
+        def rewrite(context, op):
+            self.proposer = name
+            return law.rewrite(context, op)
+
+        return law._replace(rewrite=rewrite)
+
+    def fits(self, new, old):
+        if fits := super().fits(new, old):
+            self.fired.add(self.proposer)
+        return fits
+
+
+def simplified(module, fast_math):
+    verify(module)
+    after = module.clone()
+    sweep = Watched(after, fast_math)
+    sweep.run_all()
+    verify(after)
+    return after, sweep.fired
+
+
+def test_the_table_has_both_kinds_of_row_for_every_rule():
+    wanted = {(name, fires) for name in load_laws(fast_math=True) for fires in (False, True)}
+    assert {(name, bool(result)) for name, _, result in ROWS} == wanted
+
+
+@pytest.mark.parametrize(("name", "source", "result"), ROWS)
+def test_rule(name, source, result):
+    scope = Scope()
+    before = scope.module(source)
+    after, fired = simplified(before, fast_math=False)
+    assert_same_bits(before, after)
+    if name not in EXACT:
+        assert name not in fired
+        after, fired = simplified(before, fast_math=True)
+        given = arguments(before, 0, nasty=False)
+        want, got = (evaluate(module, given) for module in (before, after))
+        np.testing.assert_allclose(got, want, rtol=1e-5)
+    assert (name in fired) == bool(result)
+    if result:
+        assert outline(after.entry.root) == outline(scope.module(result).entry.root)
