@@ -36,9 +36,9 @@ from hlo_opt.verify.shapes import check_shape
 _SAME_PRECISION = CONTROL_FLOW.union(
     (Op.CONSTANT, Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.OPT_BARRIER, Op.DYNAMIC_UPDATE_SLICE),
     (Op.FUSION, Op.ASYNC_START, Op.ASYNC_UPDATE, Op.ASYNC_DONE, Op.COPY_START, Op.COPY_DONE),
-    (Op.SEND, Op.RECV, Op.RECV_DONE, Op.INFEED),
+    (Op.SEND, Op.RECV, Op.RECV_DONE, Op.INFEED, Op.SCAN),
 )
-"""The opcodes that only hand data on, and so cannot change its floating-point precision."""
+"""The opcodes that hand data on as it is, and so cannot change its floating-point precision."""
 
 
 def check_site(site: Site, grid: Grid) -> None:

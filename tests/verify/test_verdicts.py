@@ -71,6 +71,7 @@ INVALID = [
     # Callees
     ("r = f32[4] sort(v), dimensions={0}, to_apply=sum", "the comparator to be pred[]"),
     ("r = s32[] reduce(i, i), dimensions={}, to_apply=sum", "initial value 0 to be f32[]"),
+    ("r = f16[4] scan(v, v), dimensions={0}, num_carries=0, to_apply=sum", "to be f32[4]"),
     ("r = f32[4] while(v), condition=neg, body=neg", "the condition to be pred[]"),
     ("r = f32[4] while(v), condition=stop, body=far", "on the thread 'main', found 'far'"),
     ("r = f32[4] while(v), condition=stop, body=neg, sharding={maximal device=0}", "sharding of"),
