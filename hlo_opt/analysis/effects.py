@@ -42,5 +42,6 @@ class Effects:
         if computation not in known:
             for each in post_order([computation], lambda c: () if c in known else c.callees()):
                 if each not in known:
-                    known[each] = any(map(self.of, each.instructions))
+                    distinct = {(x.opcode, x.attrs, x.callees): x for x in each.instructions}
+                    known[each] = any(map(self.of, distinct.values()))
         return known[computation]

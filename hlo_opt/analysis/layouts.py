@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import chain
+from operator import attrgetter
+
 from hlo_opt.ir import Module, Op, Shape
 
 
@@ -10,11 +13,8 @@ def layouts_are_final(module: Module) -> bool:
 
     Before that they are hints. A schedule, a fusion or a bitcast shows that it has happened.
     """
-    return module.is_scheduled or any(
-        each.opcode is Op.BITCAST or each.opcode is Op.FUSION
-        for computation in module.computations
-        for each in computation.instructions
-    )
+    opcodes = (map(attrgetter("opcode"), each.instructions) for each in module.computations)
+    return module.is_scheduled or not {Op.BITCAST, Op.FUSION}.isdisjoint(chain.from_iterable(opcodes))
 
 
 def interchangeable(a: Shape, b: Shape, final_layouts: bool) -> bool:

@@ -6,6 +6,9 @@ branches in a scheduled module, where each has buffers of its own.
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Hashable
+
 from hlo_opt.analysis.identity import Identities
 from hlo_opt.ir import CONTROL_FLOW, Computation, Module
 from hlo_opt.passes.calls.unshare import OWNERS
@@ -13,15 +16,17 @@ from hlo_opt.passes.calls.unshare import OWNERS
 
 def run(module: Module) -> bool:
     apart = OWNERS | CONTROL_FLOW if module.is_scheduled else OWNERS
-    callers = [each for each in module.instructions() if each.callees]
+    callers = [each for c in module.computations for each in c.instructions if each.callees]
     private = {callee for each in callers if each.opcode in apart for callee in each.callees}
     uncalled = module.uncalled_computations()
     private.update(uncalled)
+    outlines = {each: _outline(each) for each in module.computations if each not in private}
+    alike = Counter(outlines.values())
     identities = Identities(module)
     first: dict[int, Computation] = {}
     twins = {}
-    for computation in module.computations:
-        if computation not in private:
+    for computation, outline in outlines.items():
+        if alike[outline] > 1:
             twin = first.setdefault(identities.of(computation), computation)
             if twin is not computation:
                 twins[computation] = twin
@@ -31,3 +36,9 @@ def run(module: Module) -> bool:
         each.callees = tuple([twins.get(callee, callee) for callee in each.callees])
     module.remove_unreachable_computations(uncalled)
     return True
+
+
+def _outline(computation: Computation) -> Hashable:
+    """What tells most computations apart at a glance, so that large ones are seldom read."""
+    root = computation.root
+    return len(computation.instructions), root.opcode, root.shape, root.attrs

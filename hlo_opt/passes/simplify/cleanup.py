@@ -16,7 +16,7 @@ from hlo_opt.passes.cleanup.tuples import RULES as TUPLE_RULES
 from hlo_opt.passes.simplify.algsimp import FastMath
 from hlo_opt.passes.simplify.facts import Range
 from hlo_opt.passes.simplify.folding import element_of_constant, fold
-from hlo_opt.passes.simplify.regions import Regions
+from hlo_opt.passes.simplify.regions import reshape_regions
 from hlo_opt.passes.simplify.rules import load_laws
 from hlo_opt.passes.simplify.simplifier import MOST_SWEEPS, Simplifier
 from hlo_opt.progress import report_progress
@@ -70,7 +70,8 @@ def _settle(simplifier: Simplifier, computation: Computation, ranges: dict[int, 
     changed = simplifier.run(computation)
     near = None
     for _ in range(0 if simplifier.final_layouts else MOST_SWEEPS):
-        if not (near := Regions(simplifier, computation).reshape_all(near)):
+        near = reshape_regions(simplifier.module, computation, simplifier.left_alone, near)
+        if not near:
             break
         changed = True
         simplifier.run(computation, near)

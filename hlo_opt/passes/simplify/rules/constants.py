@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from hlo_opt.ir import Instruction, Op
+import operator
+from collections.abc import Callable
+from math import isfinite
+
+from hlo_opt.ir import Instruction, Op, Opcode
 from hlo_opt.passes.simplify.facts import BOUNDED, MOVES
 from hlo_opt.passes.simplify.laws import (
     CONSTANTS,
@@ -80,6 +84,25 @@ def only_possible_value(context: Context, op: Instruction) -> Instruction | None
     """x => c if the range of x holds nothing else, as with i * 0"""
     least, greatest = context.range(op)
     return filled(op, least) if least == greatest else None
+
+
+_ON_NUMBERS: dict[Opcode, Callable[..., float]] = {
+    Op.ADD: operator.add,
+    Op.SUBTRACT: operator.sub,
+    Op.MULTIPLY: operator.mul,
+    Op.NEGATE: operator.neg,
+    Op.IS_FINITE: isfinite,
+}
+
+
+@law(*_ON_NUMBERS, on=Op.CONSTANT, when=lambda op: op.shape.size == 1)
+def two_numbers(_: Context, op: Instruction) -> Instruction | None:
+    """c1 + c2 => c if it is finite, and so for the like. Rounding a double once more is exact."""
+    numbers = list(map(splat, op.operands))
+    if op.operands[0].shape.type not in FLOATS or None in numbers:
+        return None
+    value, form = _ON_NUMBERS[op.opcode](*numbers), op.shape.type.format
+    return filled(op, value) if isfinite(value) and not (form and form.overflows(value)) else None
 
 
 @law(Op.IOTA, when=lambda op: op.shape.dims[op.attrs["iota_dimension"]] == 1)
