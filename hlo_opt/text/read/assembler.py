@@ -6,8 +6,9 @@ from typing import Any
 
 from hlo_opt import build
 from hlo_opt.errors import HloError, suggestion
-from hlo_opt.ir import Computation, Instruction, Op, Opcode, Shape, post_order
+from hlo_opt.ir import Computation, Instruction, Literal, Op, Opcode, Shape, post_order
 from hlo_opt.ir.names import Names
+from hlo_opt.ir.shape import MAX_NESTING
 from hlo_opt.text.read.forms import Form, Forms, check_arity, find_opcode
 from hlo_opt.text.read.syntax import (
     Attribute,
@@ -18,7 +19,7 @@ from hlo_opt.text.read.syntax import (
     typed_literal,
 )
 from hlo_opt.text.values.literals import static_plain
-from hlo_opt.text.values.words import MAX_NESTING, clipped, refusal
+from hlo_opt.text.values.words import clipped, refusal
 
 
 class Body:
@@ -35,14 +36,12 @@ class Body:
         "scope",
     )
 
-    def __init__(
-        self, name: str, position: int, is_entry: bool, result: Shape | str | None
-    ) -> None:
+    def __init__(self, name: str, position: int, is_entry: bool, result: Shape | None) -> None:
         self.name = name
         self.position = position
         self.is_entry = is_entry
         self.result = result
-        """The result in the signature: a shape, or its text."""
+        """The result in the signature."""
         self.instructions: list[Instruction] = []
         self.scope: dict[str, Instruction] = {}
         self.implied: dict[object, Instruction] = {}
@@ -88,8 +87,6 @@ class Assembler:
         self.forms = Forms(self._find_callee, allow_unknown)
         self.named: dict[str, Computation] = {}
         self.entry: Computation | None = None
-        self.open_body: Body | None = None
-        """The computation that the text has begun and not ended."""
         self._computations: list[Computation] = []
         self._unnamed: list[Computation] = []
         self._base = 0
@@ -178,6 +175,10 @@ class Assembler:
             instruction.callees = (self._wrap(instruction, *form.wrapped),)
         if instruction.opcode is Op.ASYNC_START:
             _move_to_thread(instruction)
+        elif instruction.opcode is Op.CONSTANT and (literal := instruction.attrs["literal"]).label:
+            # Lines that are spelled alike share a form, but no two unknown values are the same.
+            own = Literal.unknown(literal.shape, f"{body.name}/{instruction.name}")
+            instruction.attrs = instruction.attrs.replace(literal=own)
 
     def _wrap(self, start: Instruction, opcode: Opcode, form: Form) -> Computation:
         """The computation that a shorthand start implies."""
@@ -219,7 +220,6 @@ class Assembler:
         if body.name in self.named:
             raise HloError(f"a second computation is called '{body.name}'", body.position)
         self.named[body.name] = computation = self._computation(body, thread)
-        self.open_body = None
         if body.is_entry:
             if self.entry is not None:
                 raise HloError("the module has a second ENTRY", body.position)

@@ -98,11 +98,13 @@ def _other_kind_of_file(text: str, position: int) -> tuple[str, int] | None:
 
 
 def _cut_off(text: str, position: int) -> tuple[str, int] | None:
-    if position < len(text):
+    if "\n" in text[position:].rstrip() or "}" in text[position:]:
         return None
     end = len(text.rstrip())
     heading = r"^[ \t]*(?:ENTRY )?%?([\w.-]+) *(?:\(.*\) -> .*)?\{"
     opened = [each[1] for each in re.finditer(heading, text, re.M)]
     if opened and text.count("{") > text.count("}"):
         return f"the file ends inside computation '{opened[-1]}'", end
+    if position < len(text):
+        return None
     return "the file ends too soon" + ("" if opened else ", before any computation"), end

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from hlo_opt.errors import HloError, HloWarning, suggestion
@@ -11,7 +13,6 @@ from hlo_opt.ir import (
     ANNOTATIONS,
     NO_METADATA,
     OPCODES,
-    TOKEN,
     Attrs,
     Computation,
     Instruction,
@@ -20,8 +21,6 @@ from hlo_opt.ir import (
     Opcode,
     Sharding,
     Type,
-    array_shape,
-    tuple_shape,
 )
 from hlo_opt.ir.opcodes import ANY, CALLEE_KEYS
 from hlo_opt.text.read.syntax import Attribute
@@ -107,14 +106,7 @@ class Forms:
     def read(self, name: str, attributes: list[Attribute], **arguments: Any) -> Form:
         """The form of a `name` instruction. `arguments` is a parameter's number or a literal."""
         opcode, wrapped = find_opcode(name)
-        subject = wrapped or opcode
-        allowed = [*subject.keys, *_COMMON, *_IGNORED.get(subject, ())]
-        if subject is Op.CUSTOM_CALL:
-            allowed.append("to_apply")
-        if opcode in _LINKS.values():
-            allowed += ["async_execution_thread", "output_to_operand_aliasing", "calls"]
-            allowed.append("async_group_id")
-        values = read_attributes(attributes, allowed, name, self._allow_unknown) | arguments
+        values = read_attributes(attributes, _allowed(name), name, self._allow_unknown) | arguments
         if values.pop("async_group_id", None) is not None:
             warnings.warn("dropped async_group_id, which XLA no longer has", HloWarning, 2)
         metadata = values.pop("metadata", NO_METADATA)
@@ -141,15 +133,27 @@ class Forms:
         for key in _IGNORED.get(opcode, ()):
             values.pop(key, None)
         _check_values(opcode, values)
-        callees: list[Computation] = []
-        for key in (*opcode.keys, "to_apply"):
-            if key in CALLEE_KEYS and key in values:
-                named = values.pop(key)
-                callees += map(
-                    self._find_callee, named if key.endswith("_computations") else [named]
-                )
+        found = {}
+        for key in [key for key in values if key in CALLEE_KEYS]:
+            named = values.pop(key) if key.endswith("_computations") else [values.pop(key)]
+            found[key] = list(map(self._find_callee, named))
+        in_order = [*opcode.keys, "to_apply"] if found else []
+        callees = [callee for key in in_order for callee in found.pop(key, ())]
         attrs = Attrs(**values)
         return Form(attrs, tuple(callees), metadata, _completion(opcode, attrs), after)
+
+
+@cache
+def _allowed(name: str) -> list[str]:
+    opcode, wrapped = find_opcode(name)
+    subject = wrapped or opcode
+    allowed = [*subject.keys, *_COMMON, *_IGNORED.get(subject, ())]
+    if subject is Op.CUSTOM_CALL:
+        allowed.append("to_apply")
+    if opcode in _LINKS.values():
+        allowed += ["async_execution_thread", "output_to_operand_aliasing", "calls"]
+        allowed.append("async_group_id")
+    return allowed
 
 
 def _of_the_start(wrapped: Opcode) -> list[str]:
@@ -189,7 +193,7 @@ def _completion(opcode: Opcode, attrs: Attrs) -> Callable[[Instruction], None] |
     def complete(instruction: Instruction) -> None:
         if instruction.shape.is_tuple:
             leaves = (attrs["sharding"],) * max(len(instruction.shape.leaves), 1)
-            instruction.attrs = attrs.replace(sharding=Sharding("tuple", leaves=leaves))
+            instruction.attrs = instruction.attrs.replace(sharding=Sharding("tuple", leaves=leaves))
         if own:
             own(instruction)
 
@@ -228,35 +232,25 @@ def _list_all_dimensions(instruction: Instruction) -> None:
     instruction.attrs = instruction.attrs.replace(dimensions=tuple(range(instruction.shape.rank)))
 
 
-def _complete_outfeed(outfeed: Instruction) -> None:
-    outfeed.shape = TOKEN
-    if "outfeed_shape" not in outfeed.attrs:
-        outfeed.attrs = outfeed.attrs.replace(outfeed_shape=outfeed.operands[0].shape)
+def _derive_shape(instruction: Instruction) -> None:
+    """Of a token's or a transfer's written shape, XLA takes at most that of the data."""
+    from hlo_opt.inference import infer_shape
+
+    operands = [each.shape for each in instruction.operands]
+    if instruction.opcode is Op.OUTFEED and "outfeed_shape" not in instruction.attrs:
+        instruction.attrs = instruction.attrs.replace(outfeed_shape=operands[0])
+    with suppress(HloError):  # The verifier will say what is wrong.
+        instruction.shape = infer_shape(
+            instruction.opcode, operands, instruction.attrs, (), instruction.shape
+        )
 
 
-def _derive_transfer_shape(transfer: Instruction) -> None:
-    """XLA takes only the data's shape from the text of a transfer, whatever else is written."""
-    opcode, operand = transfer.opcode, transfer.operands[0]
-    if opcode is Op.SEND_DONE:
-        transfer.shape = TOKEN
-        return
-    holder = operand if opcode is Op.RECV_DONE else transfer
-    if opcode is not Op.SEND and not (holder.shape.is_tuple and holder.shape.elements):
-        raise HloError(f"the shape of '{holder.name}' must be a tuple that starts with the data")
-    data = operand.shape if opcode is Op.SEND else holder.shape.elements[0]
-    context = [array_shape(Type.U32)] * (opcode in (Op.SEND, Op.RECV))
-    transfer.shape = tuple_shape([data, *context, TOKEN])
-
+_DERIVED = (Op.SEND, Op.SEND_DONE, Op.RECV, Op.RECV_DONE, Op.INFEED, Op.OUTFEED, Op.AFTER_ALL)
 
 _COMPLETIONS: dict[Opcode, Callable[[Instruction], None]] = {
     Op.RESHAPE: _check_reshape,
     Op.TUPLE: _check_tuple,
     Op.CONDITIONAL: _check_selector,
     Op.MAP: _list_all_dimensions,
-    Op.OUTFEED: _complete_outfeed,
-    Op.AFTER_ALL: lambda joined: setattr(joined, "shape", TOKEN),
-    Op.ADD_DEPENDENCY: lambda link: setattr(link, "shape", link.operands[0].shape),
-    **dict.fromkeys(
-        (Op.SEND, Op.SEND_DONE, Op.RECV, Op.RECV_DONE, Op.INFEED), _derive_transfer_shape
-    ),
+    **dict.fromkeys((*_DERIVED, Op.ADD_DEPENDENCY), _derive_shape),
 }

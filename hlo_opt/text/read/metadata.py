@@ -1,13 +1,18 @@
-"""Metadata that stays text until someone looks at it, as nobody does at most of a dump's."""
+"""Metadata and frame tables that stay text until someone looks at them, which is seldom."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
+from lark import Token
+
 from hlo_opt.ir import Metadata
+from hlo_opt.ir.metadata import FileLocation, FrameTables, StackFrame
 from hlo_opt.text.read.syntax import parser
 from hlo_opt.text.values.records import read_metadata
+from hlo_opt.text.values.words import read_string
 
 _OP_NAME = ', metadata={op_name="'
 _LONGEST_SCOPE = 1000
@@ -23,9 +28,12 @@ class PrintedMetadata(Metadata):
 
     @property
     def fields(self) -> Mapping[str, Any]:
-        if not hasattr(self, "_fields"):
-            self._fields = dict(read_metadata(parser().parse(self.text[2:], "attribute")[1]).fields)
-        return self._fields
+        return _fields_of(self.text)
+
+
+@lru_cache(1 << 16)
+def _fields_of(text: str) -> Mapping[str, Any]:
+    return read_metadata(parser().parse(text[2:], "attribute")[1]).fields
 
 
 def within(scope: Metadata, metadata: Metadata) -> Metadata:
@@ -37,3 +45,32 @@ def within(scope: Metadata, metadata: Metadata) -> Metadata:
     if outer[end - 1] == "\\" or end > _LONGEST_SCOPE:
         return metadata
     return PrintedMetadata(f"{outer[:end]}/{inner[len(_OP_NAME) :]}")
+
+
+class PrintedTables(FrameTables):
+    """Frame tables in the very form that the printer would give them."""
+
+    def __init__(self, text: str) -> None:
+        self.__dict__["text"] = text
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("files", "functions", "locations", "frames"):
+            raise AttributeError(name)
+        files, functions, locations, frames = self.text.split("\n\n")
+        super().__init__(
+            _names(files),
+            _names(functions),
+            _rows(FileLocation, locations),
+            _rows(StackFrame, frames),
+        )
+        return getattr(self, name)
+
+
+def _names(table: str) -> list[str]:
+    strings = parser().pattern("PRINTED_STRING").findall(table)
+    return [read_string(Token("STRING", each)) for each in strings]
+
+
+def _rows(kind: Any, table: str) -> list[Any]:
+    numbers = map(int, parser().pattern("ROW_NUMBER").findall(table))
+    return list(map(kind, *[numbers] * len(kind._fields)))

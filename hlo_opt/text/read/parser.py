@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,8 @@ from lark import UnexpectedInput
 from hlo_opt.errors import NOWHERE, HloError
 from hlo_opt.lark_files import load_grammar
 
-_STARTS = """module more_computations remainder instructions attribute shape array literal number
-    line_parts"""
+_STARTS = """module content more_computations remainder instructions attribute shape array
+    literal number line_parts"""
 
 
 class Parser:
@@ -34,9 +35,19 @@ class Parser:
             except UnexpectedInput as mistake:
                 raise SyntaxMistake(mistake, text) from None
         except HloError as error:
-            if error.position != NOWHERE:
-                error.position += base
+            if error.position == NOWHERE:
+                error.position = self._where_it_fails(text, start)
+            error.position += base
             raise
+
+    def _where_it_fails(self, text: str, start: str) -> int:
+        """A rule may refuse values that have no position. Parse again to see the last token."""
+        positions = [0, 0]
+        with suppress(HloError):
+            for token in self._lark.parse_interactive(text, start).iter_parse():
+                positions = [positions[1], token.start_pos or 0]
+            return positions[1]
+        return positions[0]
 
 
 class SyntaxMistake(HloError):

@@ -9,11 +9,13 @@ from lark import Token
 from hlo_opt.errors import HloError, Source
 from hlo_opt.ir import Attrs, Index, Module, Shape, Signature
 from hlo_opt.ir.attributes import HEADER_KEYS
+from hlo_opt.ir.metadata import FrameTables
 from hlo_opt.ir.shape import row_major
 from hlo_opt.text.read.assembler import Assembler, Body
 from hlo_opt.text.read.dialects import tidied, without_log
 from hlo_opt.text.read.forms import read_attributes
 from hlo_opt.text.read.lines import LineReader
+from hlo_opt.text.read.metadata import PrintedTables
 from hlo_opt.text.read.parser import SyntaxMistake
 from hlo_opt.text.read.syntax import Operation, Reference, Statement, parser
 from hlo_opt.text.values.words import refusal
@@ -35,18 +37,17 @@ def read_module(source: Source, allow_unknown_attributes: bool = False) -> Modul
 
 
 def _read(source: Source, assembler: Assembler, allow_unknown: bool) -> Module:
-    header, frames, content = parser().parse(source.text, "module")
+    header, content = parser().parse(source.text, "module")
     name, attributes = header or ("", [])
     values = read_attributes(attributes, list(HEADER_KEYS), "the header", allow_unknown)
     if isinstance(content, Token):
-        position = content.start_pos or 0
-        del content  # a second copy of nearly the whole text
-        LineReader(source.text, assembler).read(position)
-    elif isinstance(content, Statement):
-        _wrap_lone_instruction(content, assembler)
-        name, values = "_", {"is_scheduled": True}
+        position, content = content.start_pos or 0, None  # It holds a copy of nearly all the text.
+        frames = _read_lines(source.text, position, assembler)
     else:
-        assembler.add_definitions(content, 0)
+        frames = _read_content(content, 0, assembler)
+    is_lone = bool(content) and isinstance(content[1], Statement)
+    if is_lone:
+        name, values = name or "_", values | {"is_scheduled": True}
     computations = assembler.finish()
     entry = assembler.entry or computations[-1]
     is_scheduled = values.pop("is_scheduled", False)
@@ -55,10 +56,35 @@ def _read(source: Source, assembler: Assembler, allow_unknown: bool) -> Module:
         name or f"module_{entry.name}", computations, entry, attrs, is_scheduled, frames, source
     )
     if "entry_computation_layout" not in attrs:
-        _forget_layouts_as_xla_does(module, values)
+        if is_lone or _configures_devices(values):
+            parameters, result = module.attrs["entry_computation_layout"]
+            layout = Signature(tuple(map(_row_major, parameters)), _row_major(result))
+            module.attrs = module.attrs.replace(entry_computation_layout=layout)
     elif assembler.entry is None:
         _check_not_cut_off(module, source)
     return module
+
+
+def _read_lines(text: str, start: int, assembler: Assembler) -> FrameTables | None:
+    tables = text.startswith("FileNames", start) and parser().pattern("PRINTED_TABLES").match(
+        text, start
+    )
+    begin = tables.end() if tables else start
+    end = LineReader(text, assembler).read(begin)
+    if end == begin:
+        return _read_content(parser().parse(text[start:], "content", start), start, assembler)
+    if end < len(text):
+        assembler.add_definitions(parser().parse(text[end:], "more_computations", end), end)
+    return PrintedTables(f"{tables[0].rstrip()}\n") if tables else None
+
+
+def _read_content(content: list[Any], base: int, assembler: Assembler) -> FrameTables | None:
+    frames: FrameTables | None = content[0]
+    if isinstance(content[1], Statement):
+        _wrap_lone_instruction(content[1], assembler)
+    else:
+        assembler.add_definitions(content[1], base)
+    return frames
 
 
 def _wrap_lone_instruction(statement: Statement, assembler: Assembler) -> None:
@@ -81,13 +107,10 @@ def _wrap_lone_instruction(statement: Statement, assembler: Assembler) -> None:
     assembler.close(body, None)
 
 
-def _forget_layouts_as_xla_does(module: Module, written: dict[str, Any]) -> None:
+def _configures_devices(header: dict[str, Any]) -> bool:
     """With any of these keys in the header, XLA's entry layout is the default one."""
     keys = ("alias_passthrough_params", "replica_count", "num_partitions")
-    if any(key in module.attrs for key in keys) or any("spmd" in key for key in written):
-        parameters, result = module.attrs["entry_computation_layout"]
-        layout = Signature(tuple(map(_row_major, parameters)), _row_major(result))
-        module.attrs = module.attrs.replace(entry_computation_layout=layout)
+    return any(key in Attrs(**header) for key in keys) or any("spmd" in key for key in header)
 
 
 def _row_major(shape: Shape) -> Shape:

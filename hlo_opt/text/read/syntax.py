@@ -25,7 +25,7 @@ from hlo_opt.ir import (
     tuple_shape,
 )
 from hlo_opt.ir.metadata import FileLocation, FrameTables, StackFrame
-from hlo_opt.ir.shape import MERGED, buffer_shape
+from hlo_opt.ir.shape import MAX_NESTING, MERGED, buffer_shape
 from hlo_opt.ir.strings import quote
 from hlo_opt.text.read.parser import Parser
 from hlo_opt.text.values.devices import DeviceRules
@@ -33,7 +33,6 @@ from hlo_opt.text.values.geometry import GeometryRules
 from hlo_opt.text.values.literals import ELIDED, Group, read_literal
 from hlo_opt.text.values.records import Record, integer, read_fields, read_metadata
 from hlo_opt.text.values.words import (
-    MAX_NESTING,
     clipped,
     ints_text,
     read_ints,
@@ -88,7 +87,9 @@ class ShapeRules:
 
     def PRINTED_TUPLE(self, token: Token) -> Shape:
         arrays = parser().pattern("ARRAY").findall(token)
-        return tuple_shape(read_array(text, token.start_pos or 0) for text in arrays)
+        return tuple_shape(
+            [_ARRAYS.get(each) or read_array(each, token.start_pos or 0) for each in arrays]
+        )
 
     def tuple_shape(self, parts: list[Shape]) -> Shape:
         return _shallow(tuple_shape(parts))
@@ -97,10 +98,6 @@ class ShapeRules:
         if not parts[0].is_array:
             raise HloError("a buffer holds an array")
         return buffer_shape(parts[0])
-
-    def printed_array(self, parts: list[Token]) -> Shape:
-        name, dims, order = _groups("PRINTED_ARRAY", parts[0])
-        return _array(name, read_ints(dims), order and Layout(read_ints(order)))
 
     def array(self, parts: list[Any]) -> Shape:
         name, *dims, layout = parts
@@ -198,14 +195,21 @@ _ARRAYS: dict[str, Shape] = {}
 
 
 def read_array(text: str, position: int = 0) -> Shape:
-    """The shape that an ARRAY spells; each distinct one is parsed once."""
-    return _ARRAYS.get(text) or _ARRAYS.setdefault(text, parser().parse(text, "array", position))
-
-
-def _groups(terminal: str, text: str) -> tuple[Any, ...]:
-    match = parser().pattern(terminal).match(text)
-    assert match
-    return match.groups()
+    """The shape that an ARRAY spells; each distinct one is read once."""
+    if text not in _ARRAYS:
+        printed = parser().pattern("PRINTED_ARRAY").fullmatch(text)
+        try:
+            if printed:
+                name, dims, order = printed.groups()
+                _ARRAYS[text] = _array(
+                    name, read_ints(dims), Layout(read_ints(order)) if order else None
+                )
+            else:
+                _ARRAYS[text] = parser().parse(text, "array")
+        except HloError as error:
+            error.position = position + max(error.position, 0)
+            raise
+    return _ARRAYS[text]
 
 
 def typed_literal(shape: Shape, syntax: Any, label: str) -> Literal:
@@ -272,6 +276,7 @@ class ValueRules:
         return tuple(SliceDim(int(a), int(b), int(step or 1)) for a, b, step in ranges)
 
     def aliases(self, parts: list[Token]) -> tuple[Alias, ...]:
+        @cache
         def index(text: str) -> tuple[int, ...]:
             return tuple(map(int, text.replace(",", " ").split()))
 
@@ -317,10 +322,10 @@ class StructureRules:
     def module(self, parts: list[Any]) -> list[Any]:
         return parts
 
-    computations = more_computations = instructions = remainder = module
+    content = computations = more_computations = instructions = remainder = module
 
     def lone_instruction(self, parts: list[Statement]) -> list[Any]:
-        return [None, None, parts[0]]
+        return [None, parts[0]]
 
     def header(self, parts: list[Any]) -> tuple[str, list[Attribute]]:
         return parts[0].lstrip("%"), parts[1:]
@@ -335,9 +340,6 @@ class StructureRules:
 
     def donor(self, parts: list[Any]) -> tuple[int, tuple[int, ...]]:
         return int(parts[0]), parts[1]
-
-    def printed_tables(self, parts: list[Token]) -> FrameTables:
-        return _PrintedTables(str(parts[0]))
 
     def tables(self, parts: list[Any]) -> FrameTables:
         def rows(kind: Any, records: list[Record]) -> list[Any]:
@@ -375,36 +377,6 @@ class StructureRules:
 
     def reference(self, parts: list[Any]) -> Reference:
         return Reference(parts[0], parts[1], tuple(int(part[1:]) for part in parts[2:]))
-
-
-class _PrintedTables(FrameTables):
-    """Tables as XLA prints them. Their thousands of rows are split only if someone asks."""
-
-    def __init__(self, text: str) -> None:
-        self.__dict__["text"] = text
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("files", "functions", "locations", "frames"):
-            raise AttributeError(name)
-        pattern = parser().pattern
-        files, functions, locations, frames = self.text.split("\n\n")
-        super().__init__(
-            _names(files),
-            _names(functions),
-            [
-                FileLocation(*map(int, row))
-                for row in pattern("LOCATION_ROW").findall(locations + "\n")
-            ],
-            [StackFrame(*map(int, row)) for row in pattern("FRAME_ROW").findall(frames)],
-        )
-        return getattr(self, name)
-
-
-def _names(table: str) -> list[str]:
-    return [
-        read_string(Token("STRING", row))
-        for row in parser().pattern("NAME_ROW").findall(table + "\n")
-    ]
 
 
 class _Rules(ShapeRules, LiteralRules, ValueRules, GeometryRules, DeviceRules, StructureRules):

@@ -21,9 +21,8 @@ from hlo_opt.ir.devices import (
     list_devices,
     transposed,
 )
-from hlo_opt.ir.shape import join_indexed
+from hlo_opt.ir.shape import MAX_NESTING, join_indexed
 from hlo_opt.text.values.words import (
-    MAX_NESTING,
     ints_text,
     read_ints,
     read_string,

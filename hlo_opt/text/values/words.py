@@ -12,9 +12,6 @@ from hlo_opt.ir.strings import quote
 if TYPE_CHECKING:
     from lark import Token
 
-MAX_NESTING = 64
-"""How deep tuples, operands and inline computations may nest."""
-
 _C_ESCAPES = dict(zip(b"abfnrtv\\?'\"", b"\a\b\f\n\r\t\v\\?'\"", strict=True))
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
-from hlo_opt.ir import Attrs, Computation, Instruction, Module, Op, Opcode, Type
+from hlo_opt.ir import OPCODES, Attrs, Computation, Instruction, Module, Op, Opcode, Type
 from hlo_opt.ir.attributes import HEADER_KEYS
 from hlo_opt.ir.opcodes import CALLEE_KEYS
 from hlo_opt.ir.shape import join_indexed
@@ -48,7 +49,8 @@ class _Printer:
         self._short = short
         self._wrapped, self._hidden = shorthands(module, shorthand)
         self._pieces: dict[tuple[Opcode, Attrs], _Pieces] = {}
-        self._usual: dict[Opcode, dict[Attrs, tuple[str, str, str]]] = {}
+        self._usual: dict[Opcode, dict[Attrs, tuple[str, str, str]]]
+        self._usual = {opcode: {} for opcode in OPCODES.values()}
 
     def text(self) -> str:
         module = self._module
@@ -89,12 +91,7 @@ class _Printer:
             if count > 2 or each.callees or each.control_predecessors or each in wrapped:
                 append(f"{lead}{each.name} = {self.operation(each, each.metadata.text)}")
                 continue
-            try:
-                opening, closing, end = usual[each.opcode][each.attrs]
-            except KeyError:
-                opening, *middle, end = self._cut(each.opcode, each.attrs)
-                closing = "".join(middle)
-                usual.setdefault(each.opcode, {})[each.attrs] = opening, closing, end
+            opening, closing, end = usual[each.opcode].get(each.attrs) or self._joined(each)
             if count == 1:
                 names = f"%{operands[0].name}"
             else:
@@ -103,6 +100,11 @@ class _Printer:
                 f"{lead}{each.name} = {each.shape.text}{opening}{names}{closing}"
                 f"{each.metadata.text}{end}"
             )
+
+    def _joined(self, instruction: Instruction) -> tuple[str, str, str]:
+        opening, *middle, end = self._cut(instruction.opcode, instruction.attrs)
+        joined = self._usual[instruction.opcode][instruction.attrs] = opening, "".join(middle), end
+        return joined
 
     def operation(self, instruction: Instruction, metadata: str) -> str:
         """All of a line after the `=`."""
@@ -132,11 +134,13 @@ class _Printer:
         return f"{{{', '.join(map(self._name, named))}}}"
 
     def _callees(self, instruction: Instruction) -> str:
-        keys = [key for key in instruction.opcode.keys if key in CALLEE_KEYS]
+        keys = _callee_keys(instruction.opcode)
         if instruction.opcode is Op.CONDITIONAL:
             keys = keys[:2] if instruction.operands[0].shape.type is Type.PRED else keys[2:]
         if keys[0].endswith("_computations"):
             return f", {keys[0]}={self._list(instruction.callees)}"
+        if len(keys) == 1:
+            return f", {keys[0]}={self._name(instruction.callees[0])}"
         pairs = zip(keys, instruction.callees, strict=True)
         return "".join([f", {key}={self._name(callee)}" for key, callee in pairs])
 
@@ -148,20 +152,18 @@ class _Printer:
             argument = attrs["number"]
         elif opcode is Op.CONSTANT:
             argument = literal_text(attrs["literal"])
-        own: list[list[str]] = [[], []]
-        side = 0
-        for key in opcode.keys:
-            if key in CALLEE_KEYS:
-                side = 1
-            elif key != "result_accuracy" and (key in attrs or key not in opcode.optional):
-                own[side].append(attribute_text(key, attrs[key]))
-        pieces = self._pieces[opcode, attrs] = _Pieces(
-            f" {opcode}({argument}",
-            f"){''.join(own[0])}",
-            "".join(own[1]) + _text_of(attrs, "unknown", "sharding", "frontend_attributes"),
-            _text_of(attrs, "statistics", "result_accuracy", "origin"),
-            _text_of(attrs, "backend_config") + "\n",
-        )
+        places, always = _places(opcode)
+        if (
+            opcode is Op.CUSTOM_CALL
+            and "dim_labels" in attrs
+            and not attrs["dim_labels"].input_spatial
+        ):
+            always = [*always, "window"]  # A call to a convolution has one, even if it is empty.
+        parts = [f" {opcode.name}({argument}", ")", "", "", ""]
+        for _, part, key in sorted([places[key] for key in {*always, *attrs} if key in places]):
+            parts[part] += attribute_text(key, attrs[key])
+        parts[-1] += "\n"
+        pieces = self._pieces[opcode, attrs] = _Pieces(*parts)
         return pieces
 
     def _cut_shorthand(self, link: Instruction, wrapped: Instruction) -> _Pieces:
@@ -183,3 +185,24 @@ class _Printer:
 
 def _text_of(attrs: Attrs, *keys: str) -> str:
     return "".join([attribute_text(key, attrs[key]) for key in keys if key in attrs])
+
+
+@cache
+def _places(opcode: Opcode) -> tuple[dict[str, tuple[int, int, str]], list[str]]:
+    """Each attribute's rank and field of `_Pieces`; and the attributes that are always printed."""
+    own = [key for key in opcode.keys if key != "result_accuracy"]
+    cut = next((at for at, key in enumerate(own) if key in CALLEE_KEYS), len(own))
+    parts = (
+        own[:cut],
+        [*own[cut:], "unknown", "sharding", "frontend_attributes"],
+        ["statistics", "result_accuracy", "origin"],
+        ["backend_config"],
+    )
+    ranked = enumerate((part, key) for part, keys in enumerate(parts, 1) for key in keys)
+    places = {key: (rank, part, key) for rank, (part, key) in ranked if key not in CALLEE_KEYS}
+    return places, [key for key in own if key not in opcode.optional]
+
+
+@cache
+def _callee_keys(opcode: Opcode) -> list[str]:
+    return [key for key in opcode.keys if key in CALLEE_KEYS]
