@@ -14,18 +14,27 @@ from hlo_opt.interpret.elementwise import make_complex
 from hlo_opt.interpret.values import Array, Value, build_value, dtype_of, working_dtype
 from hlo_opt.ir import UNBOUNDED, ElementType, Index, Instruction, Module, Shape, Type
 
+TURNS = 12
+"""In this many consecutive seeds, even a scalar takes each special value."""
+
 _UNBOUNDED_SIZE = 3
 _SALT_RATES = (0.02, 0.1, 0.5)
 """Each array gets one of these shares of special values: a single NaN can hide a whole row."""
 
 
-def random_array(shape: Shape, generator: np.random.Generator, salted: bool = False) -> Array:
-    """Floats in [-0.5, 0.5), and small integers, which may be indices or trip counts."""
+def random_array(
+    shape: Shape, generator: np.random.Generator, salted: bool = False, turn: int = 0
+) -> Array:
+    """Floats in [-0.5, 0.5), and small integers, which may be indices or trip counts.
+
+    If it is `salted`, its first element goes through all the special values in `TURNS` turns.
+    """
     dims = [_UNBOUNDED_SIZE if size == UNBOUNDED else size for size in shape.dims]
     kind = shape.type
     if kind.is_complex:
         real, imaginary = (
-            random_array(shape.with_type(kind.component), generator, salted) for _ in "ri"
+            random_array(shape.with_type(kind.component), generator, salted, turn + part)
+            for part in (0, 1)
         )
         return make_complex(real, imaginary)
     if kind.is_float:
@@ -39,7 +48,9 @@ def random_array(shape: Shape, generator: np.random.Generator, salted: bool = Fa
         rate = max(generator.choice(_SALT_RATES), min(2 / max(array.size, 1), 0.5))
         chosen = generator.random(dims, np.float32) < rate
         array = np.array(array)
-        array[chosen] = generator.choice(_special_values(kind), int(chosen.sum()))
+        special = _special_values(kind)
+        array[chosen] = generator.choice(special, int(chosen.sum()))
+        array.flat[:1] = special[turn % len(special)]
     return np.asarray(array)
 
 
@@ -71,7 +82,7 @@ def _special_values(kind: ElementType) -> Array:
 def random_value(shape: Shape, *seed: int, salted: bool = False) -> Value:
     """A value of `shape` that depends only on the seed and on the shape without its layouts."""
     generator = np.random.default_rng([each % (1 << 128) for each in seed])
-    return build_value(shape, lambda _, leaf: random_array(leaf, generator, salted))
+    return build_value(shape, lambda _, leaf: random_array(leaf, generator, salted, sum(seed)))
 
 
 def random_arguments(module: Module, seed: int = 0, *, salted: bool = False) -> list[Value]:

@@ -18,6 +18,7 @@ CHECKS = [
     "edges",
     "buffers",
     "values",
+    "synchronization",
 ]
 """Those that need no execution come first."""
 

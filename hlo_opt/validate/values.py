@@ -20,9 +20,12 @@ from hlo_opt.interpret import (
     device_grid,
     random_device_arguments,
 )
+from hlo_opt.interpret.arguments import TURNS
+from hlo_opt.interpret.budget import Costs
 from hlo_opt.ir import Module
 from hlo_opt.validate.change import Change, Difference, Finding
 
+_SMALL_STEPS = 2_000
 _SALTED_STEPS = 50_000
 """An extreme integer may be a trip count, so such a run is given up early."""
 
@@ -36,8 +39,7 @@ class Trial(NamedTuple):
 
 
 def check(change: Change) -> list[Finding]:
-    trials = [Trial(change.seed, False), Trial(change.seed + 1, not change.may_round)]
-    trials += [Trial(change.seed + 2, True)] * (not change.may_round)
+    trials = _trials(change)
     known: dict[Trial, Execution | HloError] = change.memo.get("values", {})
     change.memo["values"] = results = {}
     grid = change.memo.setdefault("grid", device_grid(change.before))
@@ -47,7 +49,7 @@ def check(change: Change) -> list[Finding]:
         old = known.get(trial) or _run(change.before, trial, grid, change.budget, 1)
         if isinstance(old, HloError):
             skipped.append(f"{_words(trial)}: {old.message}")
-            if trial is trials[0]:
+            if trial is trials[0] or len(skipped) > 1:
                 break
             continue
         results[trial] = new = _run(change.after, trial, grid, change.budget, 4)
@@ -67,6 +69,14 @@ def check(change: Change) -> list[Finding]:
     if compared:
         findings.insert(0, Finding("values", True, _summary(compared, tolerance, list(stand_ins))))
     return findings
+
+
+def _trials(change: Change) -> list[Trial]:
+    """Large arrays hold every special value at once; a small module needs a trial for each."""
+    if change.may_round:
+        return [Trial(change.seed + number, False) for number in range(2)]
+    is_small = Costs().of(change.before.entry).steps <= _SMALL_STEPS
+    return [Trial(change.seed + n, n > 0) for n in range(1 + (TURNS if is_small else 2))]
 
 
 def _words(trial: Trial) -> str:
@@ -110,21 +120,21 @@ def _differences(
     root = change.before.entry.root
     for device, (before, after) in enumerate(zip(old.results, new.results, strict=True)):
         where = f" on device {device}" * (len(old.results) > 1)
-        for problem in _unequal(before, after, tolerance):
+        for problem in unequal(before, after, tolerance):
             yield Difference(f"result{problem}{where}", root.position)
         first, second = old.effects[device], new.effects[device]
         for was, now in zip(first, second, strict=False):
             name, position = was.instruction.name, was.instruction.position
             if was.kind != now.kind:
                 yield Difference(f"{now.kind} happens in place of '{name}'{where}", position)
-            for problem in _unequal(was.values, now.values, tolerance):
+            for problem in unequal(was.values, now.values, tolerance):
                 yield Difference(f"what '{name}' hands over{problem}{where}", position)
         if len(first) != len(second):
             message = f"{len(second)} side effects happen, not {len(first)}{where}"
             yield Difference(message, root.position)
 
 
-def _unequal(old: Value, new: Value, tolerance: float | None) -> Iterator[str]:
+def unequal(old: Value, new: Value, tolerance: float | None) -> Iterator[str]:
     first, second = dict(arrays_in(old)), dict(arrays_in(new))
     for index in dict.fromkeys([*first, *second]):
         name = f" {{{','.join(map(str, index))}}}" * bool(index)
