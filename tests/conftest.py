@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, Phase, settings
 
 import hlo_opt
+from hlo_opt import passes
 from hlo_opt.cli.main import command
 from hlo_opt.pipeline.plan import read_plan
 from hlo_opt.pipeline.runner import run_plan
@@ -28,8 +29,8 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def checked_run(passes, text, partly=False):
-    """Run `passes` on `text` with every check, and return the module.
+def checked_run(pipeline, text, partly=False):
+    """Run `pipeline` on `text` with every check, and return the module.
 
     Each pass is verified and validated, and must say truthfully whether it changed anything. The
     result must print and read back as itself. Values that could not be compared are a failure too,
@@ -37,7 +38,7 @@ def checked_run(passes, text, partly=False):
     """
     module = hlo_opt.parse(text)
     validation = Validation()
-    run_plan(read_plan(passes), module, observers=[validation])
+    run_plan(read_plan(pipeline), module, observers=[validation])
     gaps = [f for _, found in validation.findings for f in found if not f.was_checked]
     assert partly or not [gap for gap in gaps if gap.aspect == "values"], gaps
     after = hlo_opt.to_text(module)
@@ -77,3 +78,14 @@ def xla(shared):
     pytest.importorskip("jaxlib")
     sys.path.insert(0, str(shared / "tools"))
     return importlib.import_module("xla_oracle")
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Register a function as a pass, under its own name and for one test."""
+
+    def register(function, **traits):
+        row = passes.Pass(function.__name__, function, "planted", **traits)
+        monkeypatch.setitem(passes._table(), row.name.replace("_", "-"), row)
+
+    return register

@@ -1,0 +1,201 @@
+"""`hlo-opt [OPTIONS] FILE`."""
+
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import hlo_opt
+
+MODULE = """HloModule m
+ENTRY main {
+  t = (f32[12], s32[]) parameter(0)
+  x = f32[12] get-tuple-element(t), index=0
+  unused = f32[12] sine(x), metadata={op_name="sin"}
+  table = f32[12] constant({1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12})
+  ROOT y = f32[12] add(x, table)
+}
+"""
+PROGRAM = [sys.executable, "-m", "hlo_opt"]
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "m.hlo").write_text(MODULE)
+    return tmp_path / "m.hlo"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--passes=dce"],
+        ["--passes", "dce,"],
+        ["--passes=fix(dce, tuple_simplifier)", "--o=-"],
+        ["--passes=dce", "--format=hlo", "--platform=CPU", "--stage=llvm", "--split-input-file=1"],
+        ["--passes=dce", "--xla_dump_hlo_as_long_text=true", "--xla_dump_disable_metadata=0"],
+    ],
+)
+def test_spellings_of_one_request(cli, path, flags):
+    for result in cli(*flags, path), cli(path, *flags), cli(*flags, "-", input=MODULE):
+        assert (result.exit_code, result.stderr) == (0, "")
+        assert result.stdout == hlo_opt.optimize(MODULE, "dce")
+        assert "sine" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("flag", "shown", "gone"),
+    [
+        ("--print=short", "ROOT y = f32[12]{0} add(x, table)", "%"),
+        ("--xla_dump_hlo_as_long_text=false", "add(x, table)", "%"),
+        ("--xla_dump_disable_metadata", "sine(%x)\n", "op_name"),
+        ("--xla_dump_large_constants=false", "constant({...})", "11"),
+        ("--xla_dump_compact_gte=true", "add(%t#0, %table)", "get-tuple-element"),
+    ],
+)
+def test_print_options(cli, path, flag, shown, gone):
+    result = cli(flag, path)
+    assert shown in result.stdout
+    assert gone not in result.stdout
+    assert bool(result.stderr) == ("{...}" in result.stdout)
+    assert cli("-", input=result.stdout).exit_code == 0
+
+
+def test_xlas_other_options_get_one_warning(cli, path):
+    result = cli("--xla_gpu_a=1", path, "--xla_cpu_b")
+    assert (result.exit_code, result.stderr) == (0, "warning: ignoring --xla_gpu_a, --xla_cpu_b\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--passes=dec"], "unknown pass 'dec'; did you mean 'dce'?"),
+        (["--passes=triton-gemm-rewriter"], "an XLA pass that hlo-opt does not have"),
+        (["--passes=dce{a=1}"], "dce has no option 'a'"),
+        (["--passes=fix(dce"], "ends too soon"),
+        (["--stage=ptx"], "--stage=ptx"),
+        (["--format=pb"], "--format=pb"),
+        (["--emit-proto"], "--emit-proto"),
+        (["--validate"], "needs --passes"),
+        (["--split-input-file=perhaps"], "perhaps"),
+        (["--help-pass=nothing"], "unknown pass"),
+    ],
+)
+def test_bad_usage_is_found_before_the_file_is_opened(cli, flags, cause):
+    result = cli(*flags, "missing.hlo")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+def test_a_missing_file_is_bad_input(cli):
+    result = cli("missing.hlo")
+    assert result.exit_code == 1
+    assert result.stderr == "missing.hlo: error: cannot read it: No such file or directory\n"
+
+
+def test_the_list_of_passes_is_one_sorted_line_and_each_has_help(cli):
+    names = cli("--list-passes").stdout.removesuffix("\n").split(",")
+    assert names == sorted(names)
+    assert "root-instruction-sinker" in names
+    for name in names:
+        assert "May change rounding" in cli("--help-pass", name).stdout
+
+
+def test_stdout_holds_only_hlo(cli, path):
+    result = cli("--passes=cse,dce", "--stats", "--diff", "--print-after-all", "--validate", path)
+    assert result.stdout == hlo_opt.optimize(MODULE, "dce")
+    for expected in ("after cse (no change)", "-  %unused = ", "instructions before", "values ok"):
+        assert expected in result.stderr
+
+
+def test_output_may_be_the_input_and_keeps_its_mode_and_links(cli, path):
+    path.chmod(0o640)
+    (link := path.with_name("link.hlo")).symlink_to(path)
+    assert cli("--passes=dce", link, "-o", link).stdout == ""
+    assert path.read_text() == hlo_opt.optimize(MODULE, "dce")
+    assert path.stat().st_mode & 0o777 == 0o640
+    assert link.is_symlink()
+
+
+def test_a_failed_write_leaves_the_old_file_whole(path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    done = subprocess.run(
+        [*PROGRAM, "-o", path, path], capture_output=True, text=True, preexec_fn=limit
+    )
+    assert (done.returncode, done.stderr) == (
+        1,
+        f"{path}: error: cannot write it: File too large\n",
+    )
+    assert path.read_text() == MODULE
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_closed_pipe_ends_quietly(path):
+    read, write = os.pipe()
+    os.close(read)
+    done = subprocess.run([*PROGRAM, path], stdout=write, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_an_interrupt_ends_quietly(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    process = subprocess.Popen([*PROGRAM, pipe], stderr=subprocess.PIPE)
+    with open(pipe, "w"):  # This returns once the program is reading.
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(), process.stderr.read()) == (130, b"")
+
+
+def test_the_same_bytes_in_any_locale_and_without_a_home(path):
+    path.write_text(MODULE.replace("sine(x)", 'sine(x), backend_config={"é":1}'), encoding="utf-8")
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONHASHSEED": "7"}
+    settings = os.environ | plain | {"HOME": os.devnull, "XDG_CACHE_HOME": ""}
+    done = subprocess.run([*PROGRAM, "--passes=cse", path], capture_output=True, env=settings)
+    assert done.stderr == b""
+    assert done.stdout == hlo_opt.optimize(path.read_text(encoding="utf-8"), "cse").encode()
+
+
+def test_long_work_shows_a_progress_bar_on_a_terminal(path):
+    script = """if True:
+        import sys, time
+        from hlo_opt import __main__, passes
+        from hlo_opt.cli import watchers
+        watchers._PATIENCE = 0
+        passes.register(passes.Pass("dawdle", lambda module: time.sleep(1) or False, ""))
+        __main__.main()"""
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-c", script, "--passes=dawdle", path]
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    )
+    assert done.stdout.decode() == hlo_opt.optimize(MODULE)
+    assert b"dawdle" in os.read(screen, 1 << 16)
+
+
+def test_reading_and_printing_import_nothing_heavy(path):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *PROGRAM[1:], path], capture_output=True, text=True
+    )
+    imported = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
+    assert "lark" in imported
+    assert imported.isdisjoint({"numpy", "rich", "hlo_opt.passes", "hlo_opt.verify"})
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        ("--passes dce,cs", "dce,cse"),
+        ("--print sh", "short"),
+        ("simulate --js", "--json"),
+        ("sim", "simulate"),
+    ],
+)
+def test_shell_completion(words, offered):
+    asked = {"_HLO_OPT_COMPLETE": "bash_complete", "COMP_WORDS": f"hlo-opt {words}"}
+    asked["COMP_CWORD"] = str(len(words.split()))
+    done = subprocess.run(PROGRAM, env=os.environ | asked, capture_output=True, text=True)
+    assert f"plain,{offered}" in done.stdout.split()

@@ -1,0 +1,173 @@
+"""Wrong passes, and what `--validate` says of each."""
+
+import pytest
+
+import hlo_opt
+from hlo_opt import build
+from hlo_opt.ir import Op, Type
+from tests.support import find
+
+MODULE = """HloModule m, is_scheduled=true, input_output_alias={ {0}: (0, {}) }
+ENTRY e {
+  x = f32[SIZE] parameter(0)
+  first = f32[SIZE] sine(x), sharding={replicated}
+  view = f32[SIZE] bitcast(first)
+  left = f32[SIZE] negate(x)
+  right = f32[SIZE] negate(x), control-predecessors={view}
+  zero = f32[] constant(0)
+  zeros = f32[SIZE] broadcast(zero), dimensions={}
+  product = f32[SIZE] multiply(x, zeros)
+  sum = f32[SIZE] add(left, zeros)
+  log1 = () custom-call(x), custom_call_target="log", custom_call_has_side_effect=true
+  log2 = () custom-call(x), custom_call_target="log", custom_call_has_side_effect=true
+  ROOT all = (f32[SIZE], f32[SIZE], f32[SIZE]) tuple(product, sum, right)
+}"""
+SMALL, HUGE = MODULE.replace("SIZE", "64"), MODULE.replace("SIZE", "1000000,1000000")
+
+
+def replace(module, old, new=None):
+    old = find(module, old)
+    module.entry.replace_uses({old: find(module, new)} if new else {})
+    module.entry.instructions.remove(old)
+
+
+def drop_an_edge(module):
+    find(module, "right").control_predecessors = ()
+
+
+def merge_across_an_edge(module):
+    replace(module, "right", "left")
+
+
+def lose_an_edge_with_its_bitcast(module):
+    drop_an_edge(module)
+    replace(module, "view")
+
+
+def merge_effects(module):
+    find(module, "log1").stands_for(find(module, "log2"))
+    replace(module, "log2")
+
+
+def drop_an_effect(module):
+    replace(module, "log2")
+
+
+def repeat_an_effect(module):
+    module.entry.instructions.append(find(module, "log2").clone(name="again"))
+
+
+def swap_effects(module):
+    order = module.entry.instructions
+    order[-3:-1] = order[-2], order[-3]
+
+
+def drop_the_alias(module):
+    module.attrs = module.attrs.without("input_output_alias")
+
+
+def drop_a_sharding(module):
+    find(module, "first").attrs = find(module, "left").attrs
+
+
+def times_zero(module):
+    replace(module, "product", "zeros")
+
+
+def plus_zero(module):
+    replace(module, "sum", "left")
+
+
+def log_something_else(module):
+    find(module, "log2").operands[0] = find(module, "left")
+
+
+def deny_it(module):
+    find(module, "sum").name = "total"
+    return False
+
+
+WITHOUT_RUNNING = {
+    drop_an_edge: "'right' no longer waits for",
+    merge_across_an_edge: "'right' no longer waits for",
+    lose_an_edge_with_its_bitcast: "'right' no longer waits for 'first'",
+    merge_effects: "'log1' and 'log2' were merged",
+    drop_an_effect: "'log2' is gone",
+    repeat_an_effect: "'log2' now happens twice",
+    swap_effects: "'log2' now precedes that of 'log1'",
+    drop_the_alias: "input_output_alias is gone",
+    drop_a_sharding: "'first' no longer has its sharding",
+    deny_it: "returned False",
+}
+BY_RUNNING = {
+    times_zero: "result {0}, element [",
+    plus_zero: "was 0.0 and is now -0.0",
+    log_something_else: "what 'log2' hands over",
+}
+
+
+@pytest.mark.parametrize(
+    ("fault", "text", "cause"),
+    [(fault, HUGE, cause) for fault, cause in WITHOUT_RUNNING.items()]
+    + [(fault, SMALL, cause) for fault, cause in BY_RUNNING.items()],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_first_wrong_pass_is_named(cli, plant, fault, text, cause):
+    plant(fault)
+    passes = f"--passes=tuple-simplifier,{fault.__name__},dce"
+    result = cli(passes, "--validate", "--seed=5", "-", input=text)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert f"pass '{fault.__name__}' changed the program: " in result.stderr
+    assert cause in result.stderr
+    assert ("--seed 5" in result.stderr) == (fault in BY_RUNNING)
+
+
+def hand_the_edge_on(module):
+    find(module, "right").control_predecessors = (find(module, "first"),)
+    replace(module, "view")
+
+
+def test_an_ordering_may_move_and_what_cannot_run_is_not_called_checked(cli, plant):
+    plant(hand_the_edge_on)
+    small, huge = (
+        cli("--passes=hand-the-edge-on", "--validate", "-", input=t) for t in (SMALL, HUGE)
+    )
+    assert small.exit_code == huge.exit_code == 0
+    assert "values ok: bit for bit on 1 ordinary and 12 special" in small.stderr
+    assert "control edges ok: 1 kept" in huge.stderr
+    assert "values NOT CHECKED" in huge.stderr
+    assert "values ok" not in huge.stderr
+    with pytest.warns(hlo_opt.HloWarning, match="NOT CHECKED"):
+        hlo_opt.run_passes(hlo_opt.parse(HUGE), "hand-the-edge-on", validate=True)
+
+
+def test_only_a_pass_that_declares_it_may_round_differently(cli, plant):
+    def scale(module, factor):
+        old = module.entry.root
+        module.entry.root = build.make(Op.MULTIPLY, old, build.scalar(Type.F32, factor))
+        module.entry.restore_order()
+        for each in module.entry.instructions:
+            each.name = each.name or module.fresh_name("new")
+
+    def nudge(module, *, factor: float = 1.0000002, loosely: bool = False):
+        return scale(module, factor)
+
+    plant(nudge, rounds="loosely")
+    text = "e { x = f32[] parameter(0) y = f32[] cosine(x) }"
+    statuses = [
+        cli(f"--passes=nudge{{{options}}}", "--validate", "-", input=text).exit_code
+        for options in ("", "loosely", "loosely,factor=1.1")
+    ]
+    assert statuses == [1, 0, 1]
+
+
+def test_unknown_values_stand_for_the_same_on_both_sides(cli, plant):
+    text = """e { a = f32[20] constant({...}) b = f32[20] constant({...}) unused = f32[20] abs(a)
+        c = f32[20] custom-call(a), custom_call_target="f" ROOT d = f32[20] add(c, b) }"""
+
+    def confuse(module):
+        find(module, "c").operands[0] = find(module, "b")
+
+    plant(confuse)
+    assert "with stand-ins for" in cli("--passes=dce", "--validate", "-", input=text).stderr
+    assert cli("--passes=confuse", "--validate", "-", input=text).exit_code == 1
