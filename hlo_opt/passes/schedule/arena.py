@@ -1,0 +1,207 @@
+"""The scratch memory that an allocator like XLA's takes for a schedule.
+
+That is not the peak of live bytes. Largest first, a temporary moves into the memory of a result
+(or of a donated argument) if that is large enough and empty for as long as the temporary lives.
+The rest is packed into one arena by best fit, which leaves holes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from hlo_opt.analysis.buffers import Buffer
+from hlo_opt.ir import Instruction, Op, post_order
+from hlo_opt.passes.schedule.graph import START, Block, Graph, Program
+from hlo_opt.passes.schedule.packing import Packer, Span, masks_of
+from hlo_opt.passes.schedule.usage import Ends, Floats, Ints, Orders, ints, places
+
+MOST_PLACED = 2000
+"""Packing is quadratic, so only this many buffers get a place. The rest count by their bytes."""
+
+_NEGLIGIBLE = 2048
+"""So does a buffer that is this many times smaller than the largest."""
+
+_ALIGNMENT = 64
+
+
+class Scratch(NamedTuple):
+    """What one schedule takes."""
+
+    bytes: float
+    """The size of the arena; or its live bytes alone, if it was not packed."""
+    usage: Floats
+    """The live bytes of the arena at each tick."""
+
+
+class Arena:
+    """Measures whole schedules of one program, in memory space 0.
+
+    Each step has two ticks, so that an operand can die at the first and its heir be born at the
+    second. A callee's steps come just before its caller's. What has several callers is left out.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.steps = 0
+        """The work done so far, for budgets."""
+        self._graphs = [program.entry]
+        self._callees: dict[Graph, list[tuple[int, list[Graph]]]] = {}
+        for graph in self._graphs:  # The list grows meanwhile.
+            self._callees[graph] = []
+            for node in graph.callers:
+                own = [g for g in program.callees(graph, node) if not program.is_shared(g)]
+                self._callees[graph].append((node, own))
+                self._graphs += own
+        self._lengths = {graph: np.ones(len(graph), np.intp) for graph in self._graphs}
+        for graph in reversed(self._graphs):
+            for node, callees in self._callees[graph]:
+                self._lengths[graph][node] += sum(self._lengths[each].sum() for each in callees)
+        self._ticks = 2 * int(self._lengths[program.entry].sum()) + 3
+        self._ends = {graph: Ends(graph) for graph in self._graphs}
+        self._makers = {g: ints([block.maker for block in g.blocks]) for g in self._graphs}
+        self._sort_buffers([block for graph in self._graphs for block in graph.blocks])
+
+    def _sort_buffers(self, blocks: list[Block]) -> None:
+        self._blocks = blocks
+        rank = _ranks(self._program)
+        members: dict[Buffer, list[int]] = {}
+        for number in sorted(range(len(blocks)), key=lambda n: rank[blocks[n].value.instruction]):
+            if blocks[number].space == 0:
+                members.setdefault(blocks[number].value.buffer, []).append(number)
+        entry, lasting = self._program.entry, self._program.lasting
+        ranked = sorted(members.items(), key=lambda item: -item[0].bytes)
+        temporaries = [(blocks[m[0]].size, m) for buffer, m in ranked if buffer not in lasting]
+        least = temporaries[0][0] // _NEGLIGIBLE if temporaries else 0
+        self._placed = [each for each in temporaries[:MOST_PLACED] if each[0] >= least]
+        rest = [m for _, m in temporaries[len(self._placed) :]]
+        self._loose = ints([n for m in rest for n in m if not blocks[n].is_borrowed])
+        self._loose_sizes = np.array([blocks[number].size for number in self._loose], float)
+        written = {b.value.buffer for b in entry.blocks if b.maker != START} & lasting
+        hosts = [(blocks[m[0]].size, m) for buffer, m in ranked if buffer in written]
+        self._hosts = [each for each in hosts[:MOST_PLACED] if each[0] >= least]
+
+    def _spans(self, orders: Orders) -> tuple[Ints, Ints]:
+        """The first and last tick of each block. Notes the time of each node on the way."""
+        starts, ends = [], []
+        begins = {self._program.entry: 0}
+        self.times: dict[Graph, Ints] = {}
+        for graph in self._graphs:
+            order, lengths, begin = orders[graph], self._lengths[graph], begins[graph]
+            place = places(order)
+            times = np.cumsum(lengths[order]) + begin
+            self.times[graph] = times[place]
+            born = 2 * np.append(times[place], begin)[self._makers[graph]] + 1
+            reads = np.append(2 * times + 1, (2 * times[-1] + 1, 2 * begin + 1))
+            for node, callees in self._callees[graph]:
+                time = int(times[place[node]] - lengths[node])
+                for callee in callees:
+                    begins[callee] = time
+                    time += int(self._lengths[callee].sum())
+                if callees and graph.nodes[node].opcode in (Op.WHILE, Op.CALL):
+                    reads[place[node]] = 2 * begins[callees[-1]] + 1
+            last = self._ends[graph](place)
+            died = np.maximum(reads[last], born)
+            nodes = np.append(order, (START, START))[last].tolist()
+            hands_on = [node in b.heirs for node, b in zip(nodes, graph.blocks, strict=True)]
+            starts.append(born)
+            ends.append(np.maximum(died - ints(hands_on), born))
+        return np.concatenate(starts), np.concatenate(ends)
+
+    def measure(
+        self, orders: Orders, is_hopeless: Callable[[Floats], bool] | None = None
+    ) -> Scratch:
+        """Packing is slow, so it is left out if `is_hopeless` says so of the live bytes."""
+        firsts, lasts = self._spans(orders)
+        spans = list(zip(firsts.tolist(), lasts.tolist(), strict=True))
+        self.steps += 12 * len(spans) + 600 * len(self._graphs) + 2000
+        buffers = _chained(self._unhosted(spans))
+        stretches = [(*span, size) for size, own in buffers for span in _disjoint(own)]
+        starts, ends, sizes = np.array(stretches, float).reshape(-1, 3).T
+        placed = self._sum(starts.astype(np.intp), ends.astype(np.intp), sizes)
+        usage = placed + self._sum(firsts[self._loose], lasts[self._loose], self._loose_sizes)
+        least, bound = float(usage.max()), float(placed.max())
+        if is_hopeless and is_hopeless(usage):
+            return Scratch(least, usage)
+        packer = Packer(buffers)
+        holes = packer.height(bound) - bound
+        self.steps += packer.steps
+        return Scratch(least + holes, usage)
+
+    def running(self, times: dict[Graph, Ints], tick: int) -> list[tuple[Graph, int]]:
+        """The node that runs at a tick, and its callers, under the `times` of some schedule."""
+        found, waiting, time = [], [self._program.entry], max(tick // 2, 1)
+        while waiting:
+            graph = waiting.pop(0)
+            ahead = times[graph] - time
+            if ahead.max() >= 0 or graph is self._program.entry:
+                node = int(np.where(ahead < 0, self._ticks, ahead).argmin())
+                found.append((graph, node))
+                waiting = [g for n, callees in self._callees[graph] if n == node for g in callees]
+        return found
+
+    def _sum(self, firsts: Ints, lasts: Ints, sizes: Floats) -> Floats:
+        ticks = self._ticks + 1
+        changes = np.bincount(firsts, sizes, ticks) - np.bincount(lasts + 1, sizes, ticks)
+        return np.cumsum(changes, dtype=float)
+
+    def _unhosted(self, spans: list[Span]) -> list[tuple[int, list[Span]]]:
+        """The sizes and spans of the temporaries for which no result has room."""
+        hosts, count, left = self._hosts, 0, []
+        lives = [[spans[number] for number in members] for _, members in self._placed + hosts]
+        masks = masks_of(lives)
+        taken = masks[len(self._placed) :]
+        for (size, _), own, mask in zip(self._placed, lives, masks, strict=False):
+            while count < len(hosts) and hosts[count][0] >= size:
+                count += 1
+            host = count - 1
+            while host >= 0 and taken[host] & mask:
+                host -= 1
+            self.steps += 40 + count - host
+            if host < 0:
+                left.append((-(-size // _ALIGNMENT) * _ALIGNMENT, own))
+            else:
+                taken[host] |= mask
+        return left
+
+
+def _ranks(program: Program) -> dict[Instruction, int]:
+    """How XLA breaks ties between buffers of one size: callers first, and each in post-order."""
+    listed: list[Instruction] = []
+    for computation in reversed(program.graphs):
+        starts = [computation.root, *computation.instructions]
+        listed += post_order(starts, lambda each: [*each.control_predecessors, *each.operands])
+    return {each: rank for rank, each in enumerate(listed)}
+
+
+def _disjoint(spans: list[Span]) -> list[Span]:
+    """Spans that are in order, with those that overlap joined."""
+    joined = spans[:1]
+    for first, last in spans[1:]:
+        if first <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(last, joined[-1][1])
+        else:
+            joined.append((first, last))
+    return joined
+
+
+def _chained(buffers: list[tuple[int, list[Span]]]) -> list[tuple[int, list[Span]]]:
+    """Join each result with the operand that it overwrites, which ends on an even tick.
+
+    Only buffers of one value do that in the arena. Any other operand lasts the whole step.
+    """
+    chains = [
+        (size, sorted((first, last | 1) for first, last in spans))
+        for size, spans in buffers
+        if len(spans) > 1
+    ]
+    open_ends: dict[tuple[int, int], list[Span]] = {}
+    for (first, last), size in sorted((own[0], size) for size, own in buffers if len(own) == 1):
+        chain = open_ends.pop((first - 1, size), [])
+        if not chain:
+            chains.append((size, chain))
+        chain.append((first, last | 1))
+        open_ends.setdefault((last, size), chain)
+    return chains

@@ -1,0 +1,183 @@
+"""Changes to an order that may lower the bytes in use at one of its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from random import Random
+
+import numpy as np
+
+from hlo_opt.passes.schedule.flow import Closure
+from hlo_opt.passes.schedule.graph import START
+from hlo_opt.passes.schedule.usage import Floats, Ints, Meter, places
+
+_WIDEST_CUT = 4000
+"""The most steps on either side of a peak that one cut may move."""
+
+_CUT_BUDGET = 3_000_000
+
+
+def pick(random: Random, weights: Floats) -> int:
+    """An index, with chances in proportion to `weights`."""
+    totals = np.cumsum(weights)
+    return min(int(np.searchsorted(totals, random.random() * totals[-1], "right")), len(totals) - 1)
+
+
+class Moves:
+    """The neighbours of one order. `steps` counts the work of making them."""
+
+    def __init__(self, meter: Meter, order: Ints, random: Random) -> None:
+        self.meter, self.graph, self.random = meter, meter.graph, random
+        self.order = order
+        self.place = places(order)
+        self._place: list[int] = self.place.tolist()
+        self.usage = meter.usage(order, self.place)
+        self.steps = 400 + len(order)
+        self._births = np.append(self.place, START)[meter.makers]
+        self._deaths = meter.ends(self.place)
+
+    def _reordered(self, keys: dict[int, int]) -> Ints:
+        """A node that is given a later step lands ahead of the one there; an earlier, behind it."""
+        steps = np.arange(len(self.order))
+        steps[self.place[list(keys)]] = list(keys.values())
+        self.steps += 100 + 15 * len(keys)
+        return self.order[np.argsort(steps, kind="stable")]
+
+    def _beyond(self, starts: list[int], step: int, later: bool) -> list[int]:
+        """`starts`, and all that must move with them if they are to get past `step`."""
+        place, edges = self._place, self.graph.after if later else self.graph.before
+        found, seen = list(starts), set(starts)
+        for node in found:  # The list grows meanwhile.
+            for each in edges[node]:
+                if each not in seen and (place[each] <= step if later else place[each] >= step):
+                    seen.add(each)
+                    found.append(each)
+        self.steps += 6 * len(found)
+        return found
+
+    def _keys(self, nodes: list[int], goal: int, later: bool) -> dict[int, int]:
+        """Each node as near to the step `goal` as those that stay let it get."""
+        place, edges = self._place, self.graph.after if later else self.graph.before
+        nearest = min if later else max
+        keys: dict[int, int] = {}
+        for node in sorted(nodes, key=place.__getitem__, reverse=later):
+            keys[node] = nearest([goal, *[keys.get(each, place[each]) for each in edges[node]]])
+        return keys
+
+    def _goal(self, step: int, later: bool, style: int) -> int:
+        """Just past `step`, as far as possible, or the emptiest place of some stretch between."""
+        count = len(self.order)
+        if style == 0:
+            return step + 1 if later else step - 1
+        if style == 1:
+            return count if later else START
+        reach = 2 + int(count * self.random.random() ** 3)
+        if later:
+            return step + 1 + int(self.usage[step : step + reach].argmin())
+        return step - 1 - int(self.usage[max(step - reach, 0) : step + 1][::-1].argmin())
+
+    def shift(self, step: int) -> Ints | None:
+        """Rid `step` of one block: make it later, or read it sooner. Large ones are likelier."""
+        crosses = (self._births <= step) & (self._deaths >= step)
+        if not crosses.any():
+            return None
+        block = self.graph.blocks[pick(self.random, self.meter.sizes * crosses)]
+        later = self.random.random() < 0.5 or block.is_kept
+        if later:
+            starts = [block.maker] * (block.maker != START)
+        else:
+            starts = [reader for reader in block.readers if self._place[reader] >= step]
+        return self._push(starts, step, later) if starts else None
+
+    def jostle(self) -> Ints:
+        """Move any node some way, which may let the buffers pack better."""
+        random, count = self.random, len(self.order)
+        step, later = random.randrange(count), random.random() < 0.5
+        reach = 1 + int(count * random.random() ** 4)
+        past = min(step + reach, count - 1) if later else max(step - reach, 0)
+        return self._push([int(self.order[step])], past, later)
+
+    def _push(self, starts: list[int], step: int, later: bool) -> Ints:
+        nodes = self._beyond(starts, step, later)
+        if self.random.random() < 0.5:
+            nodes += self._followers(nodes, step, later)
+        goal = self._goal(step, later, self.random.randrange(3))
+        return self._reordered(self._keys(nodes, goal, later))
+
+    def _followers(self, nodes: list[int], step: int, later: bool) -> list[int]:
+        """Some of the nodes that can come along with `nodes`, and leave nothing behind."""
+        place, graph = self._place, self.graph
+        back, forth = (graph.before, graph.after) if later else (graph.after, graph.before)
+        sign = 1 if later else -1
+        found, moved, zeal = list(nodes), set(nodes), self.random.random()
+        for node in found:  # The list grows meanwhile.
+            for each in back[node][:8]:
+                if each in moved or self.random.random() > zeal or len(forth[each]) > 16:
+                    continue
+                if all(n in moved or sign * (place[n] - step) > 0 for n in forth[each]):
+                    moved.add(each)
+                    found.append(each)
+        self.steps += 20 * len(found)
+        return found[len(nodes) :]
+
+    def cuts(self, step: int) -> Iterator[Ints]:
+        """Orders in which as little as possible is live at the node of `step`.
+
+        What is live there depends only on which nodes have run, and the best such set is a
+        minimum cut. It moves whole subgraphs, which no series of small gains would.
+        """
+        random = self.random
+        reach = _WIDEST_CUT if random.random() < 0.5 else 4 + int(300 * random.random() ** 2)
+        sides = random.randrange(4)
+        first = max(step - reach * (sides != 0), 0)
+        last = min(step + reach * (sides != 1), len(self.order) - 1)
+        pivot = [int(self.order[step])]
+        fixed = {*self._beyond(pivot, first, False), *self._beyond(pivot, last, True)}
+        free = [node for node in self.order[first : last + 1].tolist() if node not in fixed]
+        moved = self._cut(free, step)
+        groups = self._groups(moved)
+        random.shuffle(groups)
+        for nodes in [moved, *groups[: 6 * (len(groups) > 1)]] if moved else ():
+            delayed = [node for node in nodes if self._place[node] < step]
+            hoisted = [node for node in nodes if self._place[node] > step]
+            for style in (1, 0, 2):
+                keys = self._keys(delayed, self._goal(step, True, style), True)
+                keys |= self._keys(hoisted, self._goal(step, False, style), False)
+                yield self._reordered(keys)
+
+    def _cut(self, free: list[int], step: int) -> list[int]:
+        """Those of the `free` nodes that do better on the other side of `step`."""
+        graph, meter, place = self.graph, self.meter, self._place
+        item = {node: number for number, node in enumerate(free)}
+        closure = Closure([-meter.gains[node] for node in free])
+        for number, node in enumerate(free):
+            for needed in graph.before[node]:
+                if needed in item:
+                    closure.require(number, item[needed])
+        for number in {number: None for node in free for number in graph.read[node]}:
+            block, weight = graph.blocks[number], meter.weights[number]
+            is_held = any(place[each] >= step and each not in item for each in block.readers)
+            if weight and not block.is_kept and not is_held:
+                release = closure.add(weight)
+                for reader in block.readers:
+                    if reader in item:
+                        closure.require(release, item[reader])
+        taken = closure.best((item[node] for node in free if place[node] < step), _CUT_BUDGET)
+        self.steps += closure.steps + 60 * len(free)
+        if taken is None:
+            return []
+        return [node for node in free if (item[node] in taken) != (place[node] < step)]
+
+    def _groups(self, nodes: list[int]) -> list[list[int]]:
+        """The nodes in sets that no edge joins, and that can therefore move on their own."""
+        graph, left, groups = self.graph, set(nodes), []
+        for start in nodes:
+            if start in left:
+                left.remove(start)
+                group = [start]
+                for node in group:  # The list grows meanwhile.
+                    near = [each for each in graph.before[node] + graph.after[node] if each in left]
+                    left.difference_update(near)
+                    group += near
+                groups.append(group)
+        return groups
