@@ -66,7 +66,7 @@ def outputs_of(loop: Instruction) -> list[int] | None:
     updates = {
         str(position)
         for position, value in enumerate(root.operands)
-        if value.opcode is Op.DYNAMIC_UPDATE_SLICE
+        if value.opcode is Op.DYNAMIC_UPDATE_SLICE or target_of(value) == PEER
     }
     if root.opcode is not Op.TUPLE or not updates.issuperset(text.split()):
         wanted = "the positions of dynamic-update-slices in the tuple that its body returns"

@@ -116,7 +116,7 @@ def register_counts(instruction: Instruction) -> tuple[int, ...]:
 def _register_counts(shape: Shape, result_at: int | None) -> tuple[int, ...]:
     return tuple(
         max(1, -(-leaf.bytes // REGISTER_BYTES))
-        if (leaf.is_array or leaf.elements) and (result_at is None or index[:1] == (result_at,))
+        if leaf.is_array and (result_at is None or index[:1] == (result_at,))
         else 0
         for index, leaf in shape.leaves
     )
@@ -173,14 +173,27 @@ def format_ranges(ranges: Sequence[Range | None]) -> str:
     )
 
 
+def annotation(instruction: Instruction, key: str) -> str:
+    """The text of `swsb` or `swsb_reg`; empty if there is none.
+
+    XLA wants the host transfers of one channel to be identical, so each lists the texts of all of
+    them by name: `first: F@1 $31; second: $30`.
+    """
+    text: str = instruction.attrs["frontend_attributes"].get(key, "")
+    if ":" not in text or not instruction.attrs["is_host_transfer"]:
+        return text
+    rows = (row.partition(":") for row in text.split(";"))
+    return next((own.strip() for name, _, own in rows if name.strip() == instruction.name), "")
+
+
 _RANGE = re.compile(r"r([0-9]{1,40})(?:-([0-9]{1,40}))?")
 
 
 def read_ranges(instruction: Instruction) -> list[Range | None]:
     """The registers that the text gives each leaf of a machine instruction or entry parameter."""
     counts = register_counts(instruction)
-    text = instruction.attrs["frontend_attributes"].get(REGISTERS)
-    if text is None:
+    text = annotation(instruction, REGISTERS)
+    if not text:
         if any(counts):
             message = f"instruction '{instruction.name}' has no {REGISTERS}"
             raise HloError(message, instruction.position)

@@ -11,6 +11,7 @@ import click
 from hlo_opt.cli.frame import FAILED
 from hlo_opt.files import read_source, write_text
 from hlo_opt.simulate import simulate
+from hlo_opt.simulate.trace import trace_text
 from hlo_opt.text.read.reader import read_module
 from hlo_opt.verify import verify
 
@@ -36,14 +37,22 @@ from hlo_opt.verify import verify
     metavar="N",
     help="Leave each loop after N iterations.",
 )
-def command(file: str, as_json: bool, **settings: Any) -> None:
+@click.option(
+    "--pvc-bug/--no-pvc-bug",
+    default=True,
+    help="Whether the machine with a software scoreboard has Ponte Vecchio's write-after-read bug.",
+)
+@click.option("--trace", metavar="FILE", help="Write a timeline that Perfetto opens.")
+def command(file: str, as_json: bool, trace: str | None, **settings: Any) -> None:
     """Run FILE (or - for standard input) as a device would, and report the first hazard.
 
     The status is 0 for a clean run and 1 for a hazard.
     """
     module = read_module(read_source(file))
     verify(module)
-    report = simulate(module, **settings)
+    report = simulate(module, events=trace is not None, **settings)
+    if trace is not None:
+        write_text(trace, trace_text(report))
     write_text("-", f"{json.dumps(report.as_json(), indent=2) if as_json else report}\n")
     if report.hazard:
         sys.exit(FAILED)

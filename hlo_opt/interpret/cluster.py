@@ -58,10 +58,13 @@ def _join(pair: _Pair, joined: dict[_Pair, Computation], cores: int) -> Computat
     same = dict(zip(dma.parameters, compute.parameters, strict=True))
     for ours, theirs in _control_pairs((compute, dma)):
         same[theirs] = ours
+        if outputs_of(ours) is not None:
+            same[theirs.operands[0]] = ours.operands[0]
         ours.callees = tuple(
             joined[each] for each in zip(ours.callees, theirs.callees, strict=True)
         )
     same |= _sites_of_peers(compute, dma) | _sites_of_peers(dma, compute)
+    _add_twins(compute, dma, same)
     instructions = [each for each in _interleaved(compute, dma) if each not in same]
     for each in instructions:
         each.operands = [same.get(operand, operand) for operand in each.operands]
@@ -86,6 +89,20 @@ def _sites_of_peers(version: Computation, other: Computation) -> dict[Instructio
                 raise CannotRun(f"the peer '{peer.name}' must name {wanted}", peer.position)
             named[peer] = site
     return named
+
+
+def _add_twins(
+    compute: Computation, dma: Computation, same: dict[Instruction, Instruction]
+) -> None:
+    """What a pass has just put into both versions is one instruction again, for `--validate`."""
+
+    def key(each: Instruction) -> tuple[object, ...]:
+        return each.lineage, each.opcode, each.attrs, *(same.get(o, o) for o in each.operands)
+
+    twins = {key(each): each for each in compute.instructions if each.lineage}
+    for each in dma.instructions if twins else ():
+        if twin := twins.get(key(each)):
+            same.setdefault(each, twin)
 
 
 def _interleaved(compute: Computation, dma: Computation) -> list[Instruction]:
@@ -131,7 +148,7 @@ def _earlier_cores(
     prelude = post_order([start], lambda each: [o for o in each.operands if o in indexed])
     added = []
     for core in range(1, cores if start in indexed else 1):
-        previous = loop.clone(name=loop.name)
+        previous = loop.clone()
         copies: dict[Instruction, Instruction] = {}
         for each in prelude:
             is_index = each.opcode is Op.CONSTANT
@@ -143,4 +160,6 @@ def _earlier_cores(
         ]
         loop.operands = [build.tuple_of(state)]
         added += [previous, *copies.values(), *state, loop.operands[0]]
+    for each in added:
+        each.lineage = ()
     return added

@@ -326,6 +326,10 @@ class Walk:
         return self._programs[computation]
 
 
+class TooLong(HloError):
+    """The run exceeds `MOST_STEPS`."""
+
+
 def _too_long(entry: Computation) -> HloError:
     message = f"the run takes more than {MOST_STEPS:,} steps; --max-trips cuts loops short"
-    return HloError(message, entry.position)
+    return TooLong(message, entry.position)

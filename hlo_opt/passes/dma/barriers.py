@@ -37,6 +37,9 @@ class _Mark(NamedTuple):
 
 _SETTLED = _Mark(-1)
 
+_MOST_INPUTS = 8
+"""A leaf that may be more inputs than this counts as reading them, which keeps the walk linear."""
+
 
 class _Summary(NamedTuple):
     """A computation as its caller sees it.
@@ -165,6 +168,11 @@ class _Walk:
             if mark.epoch == self.epoch:
                 writers |= mark.writers
                 inputs |= mark.inputs
+        if len(inputs) > _MOST_INPUTS:
+            self.reads.update(dict.fromkeys(inputs, _ANYONE))
+        if inputs:
+            # The caller settles what is read, so that need not be followed any further.
+            inputs = frozenset(leaf for leaf in inputs if self.reads.get(leaf) != _ANYONE)
         return _Mark(self.epoch, writers, inputs)
 
     def _read(self, marks: Sequence[_Mark], writers: int) -> None:

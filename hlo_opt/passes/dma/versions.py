@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from hlo_opt import build
 from hlo_opt.analysis import cluster
-from hlo_opt.ir import Attrs, Computation, FrozenDict, Instruction, Module, Op, Type, tuple_shape
+from hlo_opt.ir import (
+    Alias,
+    Attrs,
+    Computation,
+    FrozenDict,
+    Instruction,
+    Module,
+    Op,
+    Type,
+    tuple_shape,
+)
 from hlo_opt.passes.calls.unshare import copy_with_private_callees
 from hlo_opt.passes.dma.roles import Role, Roles
 
@@ -21,7 +31,7 @@ class Versions:
         """Split `computation`, with a barrier before the instruction at each of `barriers`."""
         on_compute = _present(computation, roles, Role.TRANSFER)
         on_dma = _present(computation, roles, Role.KERNEL)
-        compute, dma = _Version(Role.TRANSFER), _Version(Role.KERNEL)
+        compute, dma = _Version(self.module, Role.TRANSFER), _Version(self.module, Role.KERNEL)
         due, number = set(barriers), 0
         for at, instruction in enumerate([*computation.instructions, None]):
             if at in due:
@@ -130,7 +140,8 @@ def _present(computation: Computation, roles: Roles, foreign: Role) -> set[Instr
 class _Version:
     """One side's instructions. Those with the `foreign` role become peers."""
 
-    def __init__(self, foreign: Role) -> None:
+    def __init__(self, module: Module, foreign: Role) -> None:
+        self.module = module
         self.foreign = foreign
         self.instructions: list[Instruction] = []
         self.copies: dict[Instruction, Instruction] = {}
@@ -138,14 +149,7 @@ class _Version:
     def add(self, old: Instruction, name: str, role: Role, has_peer: bool) -> Instruction:
         copy_of = self.copies.__getitem__
         if role is self.foreign:
-            attrs = Attrs(
-                custom_call_target=cluster.PEER,
-                frontend_attributes=FrozenDict({cluster.SITE: old.name}),
-                sharding=old.attrs["sharding"],
-            )
-            new = Instruction(
-                Op.CUSTOM_CALL, old.shape, [], attrs, name=name, position=old.position
-            )
+            new = self._peer(old, name)
         else:
             new = old.clone(map(copy_of, old.operands), name)
             new.control_predecessors = tuple(map(copy_of, old.control_predecessors))
@@ -155,6 +159,26 @@ class _Version:
         self.copies[old] = new
         self.instructions.append(new)
         return new
+
+    def _peer(self, old: Instruction, name: str) -> Instruction:
+        # XLA lets a custom call return a pinned buffer only if it was given one.
+        pinned = [(index, leaf) for index, leaf in old.shape.leaves if leaf.type is Type.BUFFER]
+        handles = [
+            build.make(Op.CUSTOM_CALL, shape=leaf, custom_call_target="CreateBuffer")
+            for _, leaf in pinned
+        ]
+        for handle in handles:
+            handle.name = self.module.fresh_name(f"{name}.handle")
+        self.instructions += handles
+        attrs = Attrs(
+            custom_call_target=cluster.PEER,
+            output_to_operand_aliasing=tuple(Alias(at, n, ()) for n, (at, _) in enumerate(pinned)),
+            frontend_attributes=FrozenDict({cluster.SITE: old.name}),
+            sharding=old.attrs["sharding"],
+        )
+        return Instruction(
+            Op.CUSTOM_CALL, old.shape, handles, attrs, (), name, position=old.position
+        )
 
     def finish(self, old: Computation, name: str) -> Computation:
         return Computation(name, self.instructions, self.copies[old.root], old.thread, old.position)

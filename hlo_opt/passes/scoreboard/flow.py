@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from heapq import heappop, heappush
 
+from hlo_opt.analysis.cost import known_trip_count
+from hlo_opt.ir import Instruction
 from hlo_opt.passes.scoreboard.outstanding import Outstanding, depends
 from hlo_opt.passes.scoreboard.program import Block, Program, Step
 from hlo_opt.passes.scoreboard.waits import Planner, Waits
@@ -78,6 +80,9 @@ class _Flow:
 
         A send that is still running there is left: the first iteration can overlap it.
         """
+        assert isinstance(entry.anchor, Instruction)
+        if known_trip_count(entry.anchor) in (0, 1):
+            return
         piped = [each for slots in state.piped.values() for slot in slots for each in slot]
         landed = [each for each in state.flying if each.done_at <= entry.done_at]
         causes = {

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from hlo_opt.analysis import swsb
 from hlo_opt.analysis.plumbing import (
     Tree,
-    control_computations,
     flatten,
     unflatten,
 )
 from hlo_opt.analysis.swsb import Range, Registers, Unit
-from hlo_opt.ir import Attrs, Computation, Instruction, Module, Op, Shape
+from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.passes.scoreboard.joins import copied_leaves, copy_at_joins
 
 
 @dataclass(eq=False, slots=True)
@@ -86,44 +86,15 @@ class Block:
     is_loop_head: bool = False
 
 
-def copy_at_joins(module: Module) -> None:
-    """Insert the copies that bring a value into the same registers on every path."""
-    for computation in control_computations(module):
-        instructions = []
-        for each in computation.instructions:
-            if each.opcode is Op.WHILE and _has_arrays(each.shape):
-                each.operands[0] = _copy(module, each.operands[0], each, "state")
-                instructions.append(each.operands[0])
-                _copy_root(module, each.callees[1], each, "next")
-            elif each.opcode is Op.CONDITIONAL and _has_arrays(each.shape):
-                for number, branch in enumerate(each.callees):
-                    _copy_root(module, branch, each, f"branch{number}")
-            instructions.append(each)
-        computation.instructions = instructions
-
-
-def _has_arrays(shape: Shape) -> bool:
-    return any(leaf.is_array or leaf.elements for _, leaf in shape.leaves)
-
-
-def _copy(module: Module, value: Instruction, join: Instruction, suffix: str) -> Instruction:
-    shape = join.shape if join.shape.plain is value.shape.plain else value.shape
-    name = module.fresh_name(f"{join.name}.{suffix}")
-    attrs = Attrs(sharding=value.attrs["sharding"])
-    return Instruction(Op.COPY, shape, [value], attrs, (), name, join.metadata, join.position)
-
-
-def _copy_root(module: Module, callee: Computation, join: Instruction, suffix: str) -> None:
-    callee.root = _copy(module, callee.root, join, suffix)
-    callee.instructions.append(callee.root)
-
-
-_Walk = Generator[tuple[Computation, list[Tree], Tree], Tree, Tree]
-"""Yields a callee, its arguments and where its result must go; is sent that result."""
+_Walk = Generator[tuple[Computation, list[Tree]], Tree, Tree]
+"""Yields a callee and its arguments, and is sent its result."""
 
 
 class Program:
-    """The steps of a module in which each computation has one caller."""
+    """The steps of a module in which each computation has one caller.
+
+    Unless it `is_allocated`, the module gets its copies at joins here.
+    """
 
     def __init__(self, module: Module, is_allocated: bool, calls_end_blocks: bool) -> None:
         self.steps: list[Step] = []
@@ -132,12 +103,15 @@ class Program:
         """The leaves of each machine instruction and entry parameter."""
         self._is_allocated = is_allocated
         self._calls_end_blocks = calls_end_blocks
+        self._join_of = {} if is_allocated else copy_at_joins(module)
+        self._joined: dict[Instruction, list[Array | None]] = {}
+        """The arrays in which the paths of each loop and conditional meet."""
         self._loop_entry: Step | None = None
         entry = module.entry
         arguments = [unflatten(each.shape, self._define(each)) for each in entry.parameters]
         self._add(entry, None, [], [], flatten(arguments))
         # Calls nest deeper than Python's stack does.
-        walks, result = [self._walk(entry, arguments, None)], None
+        walks, result = [self._walk(entry, arguments)], None
         while walks:
             try:
                 walks.append(self._walk(*walks[-1].send(result)))
@@ -186,14 +160,14 @@ class Program:
         self.blocks.append(block)
         return block
 
-    def _walk(self, computation: Computation, arguments: list[Tree], into: Tree) -> _Walk:
+    def _walk(self, computation: Computation, arguments: list[Tree]) -> _Walk:
         trees = dict(zip(computation.parameters, arguments, strict=True))
         for each in computation.instructions:
             opcode = each.opcode
             if unit := swsb.unit_of(each):
                 operands = flatten([trees[operand] for operand in each.operands])
-                if each is computation.root and into is not None:
-                    results = self.definitions[each] = flatten(into)
+                if join := self._join_of.get(each):
+                    results = self.definitions[each] = copied_leaves(join, self._joined[join])
                     self._add(each, unit, operands, results, [])
                 else:
                     results = self._define(each)
@@ -209,7 +183,7 @@ class Program:
     def _call(self, call: Instruction, arguments: list[Tree]) -> _Walk:
         if self._calls_end_blocks:
             self._start_block(self.blocks[-1])
-        result = yield call.callees[0], arguments, None
+        result = yield call.callees[0], arguments
         if self._calls_end_blocks:
             self._start_block(self.blocks[-1])
         return result
@@ -219,11 +193,12 @@ class Program:
         outer, self._loop_entry = self._loop_entry, self._add(loop, None, [], [], [])
         head = self._start_block(self.blocks[-1])
         head.is_loop_head = True
-        predicate = yield condition, arguments, None
+        predicate = yield condition, arguments
         self._add(condition, None, [predicate], [], [])
         test = self.blocks[-1]
         self._start_block(test)
-        yield body, arguments, self._join(loop, arguments[0])
+        self._joined[loop] = flatten(arguments[0])
+        yield body, arguments
         self.blocks[-1].successors.append(head)
         head.predecessors.append(self.blocks[-1])
         self._loop_entry = outer
@@ -231,20 +206,15 @@ class Program:
         return arguments[0]
 
     def _conditional(self, conditional: Instruction, arguments: list[Tree]) -> _Walk:
-        reserved = self._new_arrays(conditional)
-        into = self._join(conditional, unflatten(conditional.shape, reserved))
+        reserved = self._joined[conditional] = self._new_arrays(conditional)
         self._add(conditional, None, arguments[:1], [], reserved)
         fork, ends, results = self.blocks[-1], [], []
         for branch, argument in zip(conditional.callees, arguments[1:], strict=True):
             self._start_block(fork)
-            results.append((yield branch, [argument], into))
+            results.append((yield branch, [argument]))
             ends.append(self.blocks[-1])
         self._start_block(*ends)
         return results[0]
-
-    def _join(self, join: Instruction, arrays: Tree) -> Tree:
-        """`arrays`, if the callees of `join` end in a copy from `copy_at_joins`."""
-        return arrays if not self._is_allocated and _has_arrays(join.shape) else None
 
 
 _CONTROL = {Op.CALL: Program._call, Op.WHILE: Program._loop, Op.CONDITIONAL: Program._conditional}

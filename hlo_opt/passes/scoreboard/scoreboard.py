@@ -17,7 +17,7 @@ from hlo_opt.ir import TOKEN, Attrs, Computation, FrozenDict, Instruction, Modul
 from hlo_opt.passes.calls.unshare import unshare_control_flow
 from hlo_opt.passes.scoreboard.encoding import Line
 from hlo_opt.passes.scoreboard.flow import find_waits
-from hlo_opt.passes.scoreboard.program import Program, Step, copy_at_joins, ranges_of
+from hlo_opt.passes.scoreboard.program import Program, Step, ranges_of
 from hlo_opt.passes.scoreboard.registers import allocate
 from hlo_opt.passes.scoreboard.waits import Planner, Waits, wait_after
 from hlo_opt.passes.spec import between
@@ -37,6 +37,7 @@ def run(
     if synchronizing_pass(module):
         return False
     _annotate(module, *plan(module, tokens, pvc_war_wa, policy))
+    _make_host_transfers_identical(module)
     header = module.attrs["frontend_attributes"] | {TOKENS: str(tokens)}
     module.attrs = module.attrs.replace(frontend_attributes=header)
     module.is_scheduled = True
@@ -51,8 +52,6 @@ def plan(
         swsb.REGISTERS in each.attrs["frontend_attributes"] for each in module.instructions()
     )
     unshare_control_flow(module)
-    if not is_allocated:
-        copy_at_joins(module)
     program = Program(module, is_allocated, calls_end_blocks=policy == "original")
     if not is_allocated:
         allocate(program.steps)
@@ -86,6 +85,22 @@ def _annotate(module: Module, program: Program, plans: dict[Step, Waits]) -> Non
         for each in computation.instructions:
             instructions += [*before.get(each, ()), each, *after.get(each, ())]
         computation.instructions = instructions + before.get(computation, [])
+
+
+def _make_host_transfers_identical(module: Module) -> None:
+    """Give the transfers of each host channel one text; see `swsb.annotation`."""
+    channels: dict[int, list[Instruction]] = {}
+    for each in module.instructions():
+        if (each.opcode is Op.SEND or each.opcode is Op.RECV) and each.attrs["is_host_transfer"]:
+            channels.setdefault(each.attrs["channel_id"], []).append(each)
+    for transfers in channels.values():
+        if len(transfers) > 1:
+            marks = {}
+            for key in (swsb.WAITS, swsb.REGISTERS):
+                rows = [(each.name, swsb.annotation(each, key)) for each in transfers]
+                marks[key] = "; ".join(f"{name}: {text}" for name, text in rows if text)
+            for each in transfers:
+                each.attrs = _marked(each.attrs, marks)
 
 
 def _inserted(

@@ -116,24 +116,22 @@ class Planner:
             foreign = [] if latest and self.tuned else [s for s in sends if s not in history.place]
             for send in foreign + latest:
                 if remedy := self.workaround.remedy(send, step, history, needs.dst):
-                    self._apply(remedy, send, needs, state)
+                    self._apply(remedy, send, step, needs, state)
             for send in sends:
                 state.flying[send] &= ~EXPOSED
             if self.tuned:
                 _shelter_behind(latest, state, history)
 
-    def _apply(self, remedy: Remedy, send: Step, needs: _Needs, state: Outstanding) -> None:
+    def _apply(
+        self, remedy: Remedy, send: Step, step: Step, needs: _Needs, state: Outstanding
+    ) -> None:
+        if self.tuned and _is_slower_than_dst(remedy, send, step, state):
+            remedy = Remedy(Rule.LAST_RESORT)
         later = remedy.later
-        if self.tuned and (later or remedy.moves):
-            reading = Line(src=(send.token, later.token if later else send.token))
-            if state.ready_at(Line(dst=(send.token,))) <= state.ready_at(reading) + len(
-                remedy.moves
-            ):
-                remedy, later = Remedy(Rule.LAST_RESORT), None
         needs.rules += (remedy.rule,)
         if remedy.waits_for_dst:
             needs.dst.add(send.token)
-        if later in state.flying and later and (state.flying[later] & UNREAD or not self.tuned):
+        if later and later in state.flying and (state.flying[later] & UNREAD or not self.tuned):
             needs.src.add(later.token)
         moves = [Line(move=move) for move in remedy.moves]
         if remedy.rule is Rule.DUMMY_MOVES and send.token in needs.src:
@@ -184,6 +182,16 @@ class Planner:
         *others, last = sorted(distances, key=lambda each: state.ready_at(Line(each)))
         apart = [*with_distances(syncs, others), own._replace(distance=last)]
         return min(together, apart, key=state.end_of)
+
+
+def _is_slower_than_dst(remedy: Remedy, send: Step, writer: Step, state: Outstanding) -> bool:
+    if not remedy.later and not remedy.moves:
+        return False
+    reading = Line(src=(send.token, (remedy.later or send).token))
+    ready = state.ready_at(reading) + len(remedy.moves)
+    if remedy.moves and (pipe := remedy.moves[-1].pipe) is not writer.unit:
+        ready += pipe.latency - 1
+    return state.ready_at(Line(dst=(send.token,))) <= ready
 
 
 def _finish_by_position(holder: Step) -> int:

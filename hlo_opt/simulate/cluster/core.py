@@ -105,10 +105,15 @@ class Core(Walk, ABC):
 
     def control(self, frame: Frame, caller: Instruction, operands: list[Held]) -> Run:
         self._follow_control_edges(frame, caller)
-        if caller is not self.shared.launch:
-            return (yield from super().control(frame, caller, operands))
-        self.result = yield Frame(self.version, operands, frame, caller)
-        return self.result
+        if caller is self.shared.launch:
+            self.result = yield Frame(self.version, operands, frame, caller)
+            return self.result
+        if cluster.outputs_of(caller) is not None:
+            # Cores fall out of step only at the end of a forall, so it is never cut short.
+            self.settings = self.settings._replace(max_trips=None)
+        result = yield from super().control(frame, caller, operands)
+        self.settings = self.shared.settings
+        return result
 
     def execute(self, frame: Frame, instruction: Instruction, operands: list[Held]) -> Held:
         if instruction.control_predecessors:

@@ -35,9 +35,8 @@ class Decoded(NamedTuple):
 
 def decode(instruction: Instruction, token_count: int) -> Decoded | None:
     """None for an instruction that only names registers."""
-    marks = instruction.attrs["frontend_attributes"]
-    unit, items = swsb.unit_of(instruction), marks.get(swsb.WAITS, "").split()
-    operation = marks.get(swsb.OPERATION)
+    unit, items = swsb.unit_of(instruction), swsb.annotation(instruction, swsb.WAITS).split()
+    operation = instruction.attrs["frontend_attributes"].get(swsb.OPERATION)
     if operation is not None and instruction.opcode is not Op.AFTER_ALL:
         _refuse(instruction, f"has {swsb.OPERATION}, but is no after-all")
     if unit is None and operation is None:

@@ -1,0 +1,122 @@
+import pytest
+
+import hlo_opt
+from hlo_opt.simulate import simulate
+from tests.synchronization.support import allocated, example, waits
+
+ORIGINAL = "software-scoreboard{policy=original}"
+TUNED = "software-scoreboard"
+P = "p = f32[16] parameter(0) | r0"
+START = "(f32[16], f32[16], u32[]) copy-start"
+
+
+def cycles(module):
+    return simulate(module).counts["cycles"]
+
+
+def loads(*numbers):
+    lines = [f"s{n} = {START}(p) | r1{n} - -" for n in numbers]
+    return lines + [f"d{n} = f32[16] copy-done(s{n})" for n in numbers]
+
+
+@pytest.mark.parametrize(("between", "wait"), [(0, "F@1"), (6, "F@7"), (9, "F@7"), (10, None)])
+def test_a_distance_ends_at_seven_and_is_not_needed_at_the_depth(optimize, between, wait):
+    others = [f"x{n} = f32[16] abs(p) | r2" for n in range(between)]
+    text = allocated(P, "a = f32[16] abs(p) | r1", *others, "b = f32[16] abs(a) | r3")
+    assert waits(optimize(ORIGINAL, text)).get("b") == wait
+
+
+def test_only_another_pipe_waits_to_overwrite(optimize):
+    lines = "a = f32[16] abs(p) | r1", "b = f32[16] abs(p) | r1", "c = f32[16] sqrt(p) | r1"
+    assert waits(optimize(ORIGINAL, allocated(P, *lines))) == {"c": "F@1"}
+
+
+def test_tuned_splits_two_distances_if_one_for_all_would_wait_longer(optimize):
+    text = allocated(
+        P,
+        "n = s32[16] convert(p) | r1",
+        "f = f32[16] abs(p) | r2",
+        "slow = f32[16] sqrt(p) | r3",
+        'both = f32[16] custom-call(n, f), custom_call_target="x" | r4',
+    )
+    original, tuned = optimize(ORIGINAL, text), optimize(TUNED, text)
+    assert waits(original) == {"both": "A@1 $31"}
+    assert waits(tuned) == {"both.sync0": "sync.nop I@1", "both": "F@1 $31"}
+    assert cycles(tuned) < cycles(original)
+
+
+def test_waits_without_room_go_on_syncs(optimize):
+    text = allocated(P, *loads(1, 2, 3), "c = f32[16] clamp(d1, d2, d3) | r1")
+    found = waits(optimize(ORIGINAL, text))
+    assert (found["c.sync0"], found["c"]) == ("sync.allwr $29 $30", "$31.dst")
+
+
+def test_token_choice(optimize):
+    text = allocated(P, *loads(1, 2, 3), f"s = {START}(d2) | r1 - -", "d = f32[16] copy-done(s)")
+    found = waits(optimize("software-scoreboard{policy=original, tokens=2}", text))
+    assert found == {"s1": "$1", "s2": "$0", "s3": "$1", "s": "$0"}
+
+
+def test_serial_waits_after_everything(optimize):
+    module = optimize("software-scoreboard{policy=serial}", example("scoreboard"))
+    assert [text for name, text in waits(module).items() if "sync" in name] == [
+        f"sync.nop {wait}" for wait in ("$31.dst", "L@1", "M@1", "L@1")
+    ]
+
+
+def loop(body, *before):
+    """Four trips; the state is a counter in r8, an array in r1 and another in r2."""
+    state = "(s32[], f32[16], f32[16])"
+    entry = allocated(
+        P,
+        "zero = s32[] constant(0)",
+        "count = s32[] copy(zero) | r8",
+        *before,
+        f"start = {state} tuple(count, u, v)",
+        f"w = {state} while(start), condition=test, body=body",
+    )
+    return entry.replace(
+        "ENTRY",
+        f"""test {{
+          t = {state} parameter(0)\n n = s32[] get-tuple-element(t), index=0
+          four = s32[] constant(4)
+          ROOT more = pred[] compare(n, four), direction=LT, frontend_attributes={{swsb_reg="r9"}}
+        }}
+        body {{
+          s = {state} parameter(0)\n i = s32[] get-tuple-element(s), index=0
+          a = f32[16] get-tuple-element(s), index=1\n b = f32[16] get-tuple-element(s), index=2
+          {body}
+          one = s32[] constant(1)
+          j = s32[] add(i, one), frontend_attributes={{swsb_reg="r8"}}
+          ROOT again = {state} tuple(j, a, b2)
+        }}
+        ENTRY""",
+    )
+
+
+def test_a_wait_reaches_round_the_back_edge(optimize):
+    body = f"""x = f32[16] abs(b), frontend_attributes={{swsb_reg="r3"}}
+        late = {START}(x), frontend_attributes={{swsb_reg="r2 - -"}}
+        b2 = f32[16] copy-done(late)"""
+    text = loop(body, "u = f32[16] parameter(1) | r1", "v = f32[16] parameter(2) | r2")
+    found = waits(optimize(ORIGINAL, text))
+    assert (found["x"], found["test.sync0"]) == ("$31.dst", "sync.nop I@1")
+
+
+def test_tuned_waits_before_a_loop_for_what_only_its_first_trip_needs(optimize):
+    body = """x = f32[16] add(a, b), frontend_attributes={swsb_reg="r4"}
+        y = f32[16] sqrt(x), frontend_attributes={swsb_reg="r5"}
+        b2 = f32[16] bitcast(b)"""
+    product = "f32[16] dot(p, p), lhs_batch_dims={0}, rhs_batch_dims={0}"
+    delay = [f"m{n} = f32[16] sqrt({f'm{n - 1}' if n else 'p'}) | r6" for n in range(3)]
+    text = loop(body, f"u = {product} | r1", f"v = {product} | r2", *delay)
+    original, tuned = optimize(ORIGINAL, text), optimize(TUNED, text)
+    assert waits(original)["x.sync0"] == "sync.nop $30.dst" and "x.sync0" not in waits(tuned)
+    assert waits(tuned)["w.sync0"] == "sync.allwr $30 $31"
+    assert cycles(tuned) < cycles(original)
+
+
+@pytest.mark.parametrize("option", ["tokens=0", "tokens=33", "policy=fast", "pvc-war-wa=maybe"])
+def test_bad_options_are_refused(option):
+    with pytest.raises(hlo_opt.HloError, match=option.split("=")[0]):
+        hlo_opt.optimize(allocated(P), f"software-scoreboard{{{option}}}")

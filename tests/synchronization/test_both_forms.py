@@ -1,0 +1,141 @@
+"""What holds for the DMA specialization and for the scoreboard alike."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hlo_opt
+from hlo_opt.passes import all_passes
+from hlo_opt.passes.dma import versions
+from hlo_opt.passes.scoreboard.workaround import Remedy, Rule, Workaround
+from hlo_opt.simulate import simulate
+from tests.generator import modules
+from tests.synchronization.programs import program
+from tests.synchronization.support import (
+    EXAMPLES,
+    example,
+    transformed,
+    verdicts,
+    without_each_barrier,
+    without_each_wait,
+)
+
+DMA, SCOREBOARD = "specialize-dma-code", "software-scoreboard"
+FORMS = {
+    "dma-specialization": DMA,
+    "dma-parallel-loop": DMA,
+    "scoreboard": SCOREBOARD,
+    "scoreboard-loop": SCOREBOARD,
+}
+DAMAGE = {DMA: without_each_barrier, SCOREBOARD: without_each_wait}
+PIPELINES = st.one_of(
+    st.builds(
+        f"{DMA}{{{{cores={{}}, barriers={{}}}}}}".format,
+        st.sampled_from([1, 2, 8]),
+        st.sampled_from(["minimal", "original"]),
+    ),
+    st.builds(
+        f"{SCOREBOARD}{{{{tokens={{}}, policy={{}}}}}}".format,
+        st.sampled_from([32, 1, 3]),
+        st.sampled_from(["tuned", "original", "serial"]),
+    ),
+)
+
+
+def assert_each_is_needed(module, passes):
+    damaged = dict(DAMAGE[passes](module))
+    assert damaged
+    for what, copy in damaged.items():
+        assert verdicts(copy) - {"clean", "encoding"}, what
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_barrier_and_wait_of_the_examples_is_needed(name):
+    assert_each_is_needed(hlo_opt.parse(example(name, "expected")), FORMS[name])
+
+
+@pytest.mark.parametrize("passes", DAMAGE)
+@pytest.mark.parametrize("seed", range(8))
+def test_every_barrier_and_wait_of_straight_code_is_needed(passes, seed):
+    assert_each_is_needed(transformed(passes, program(seed, length=25, depth=0)), passes)
+
+
+@given(passes=PIPELINES, text=st.integers(0, 10**6).map(program) | modules())
+def test_generated_modules_keep_their_values_and_run_clean(optimize, passes, text):
+    assert verdicts(optimize(passes, text, partly=True)) == {"clean"}
+
+
+@settings(max_examples=15)
+@given(passes=PIPELINES, text=st.integers(0, 10**6).map(program) | modules())
+def test_xla_accepts_the_output(xla, passes, text):
+    xla.verify(xla.parse(hlo_opt.optimize(text, passes)))
+
+
+def test_validation_catches_a_dma_core_that_asks_for_its_index(cli, monkeypatch):
+    arguments = f"--passes={DMA}{{cores=8}}", "--validate", EXAMPLES / "dma-parallel-loop/input.hlo"
+    assert cli(*arguments).exit_code == 0
+    monkeypatch.setattr(versions, "follow_core_zero", lambda _: None)
+    done = cli(*arguments)
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert f"pass '{DMA}' changed the program" in done.stderr and "the DMA core" in done.stderr
+
+
+def test_validation_catches_a_src_wait_that_is_trusted(cli, monkeypatch):
+    arguments = f"--passes={SCOREBOARD}", "--validate", EXAMPLES / "scoreboard/input.hlo"
+    assert cli(*arguments).exit_code == 0
+    monkeypatch.setattr(Workaround, "remedy", lambda *_: Remedy(Rule.NOTHING))
+    done = cli(*arguments)
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert f"pass '{SCOREBOARD}' changed the program: pvc-war" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["dma-specialization", "scoreboard"])
+def test_later_passes_are_refused_or_harmless(name):
+    own, text = FORMS[name], example(name, "expected")
+    with pytest.raises(hlo_opt.HloError, match=f"dce cannot follow {own}"):
+        hlo_opt.optimize(example(name), f"{own},dce")
+    for row in all_passes():
+        if row.keeps_order or row.name == own:
+            assert verdicts(transformed(row.name, text)) == {"clean"}
+        elif not row.is_pipeline and not row.needs:
+            with pytest.raises(hlo_opt.HloError, match=f"{row.name} cannot follow {own}"):
+                transformed(row.name, text)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_second_run_changes_nothing(name):
+    text = example(name, "expected")
+    assert hlo_opt.optimize(text, FORMS[name]) == hlo_opt.optimize(text)
+
+
+@pytest.mark.parametrize("style", ["long", "xla", "canonical"])
+@pytest.mark.parametrize("passes", DAMAGE)
+def test_every_printed_form_keeps_the_synchronization(passes, style):
+    module = transformed(passes, program(5))
+    reread = hlo_opt.parse(hlo_opt.to_text(module, style))
+    assert simulate(reread, values=False).as_json() == simulate(module, values=False).as_json()
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_run_gives_the_inputs_results(cli, name):
+    before, after = (cli("run", EXAMPLES / name / f"{file}.hlo") for file in ("input", "expected"))
+    assert (after.exit_code, after.stdout) == (0, before.stdout)
+
+
+@pytest.mark.parametrize(
+    "name", ["nbody_f64.before", "fft_linalg.after", "shard_collectives.after"]
+)
+def test_real_programs(shared, xla, name):
+    text = (shared / "corpus/jax" / f"{name}.hlo").read_text()
+    cycles = []
+    for passes in (
+        DMA,
+        f"{DMA}{{barriers=original}}",
+        *(f"{SCOREBOARD}{{policy={policy}}}" for policy in ("tuned", "original", "serial")),
+    ):
+        module = transformed(passes, text)
+        xla.verify(xla.parse(hlo_opt.to_text(module)))
+        report = simulate(module, values=False)
+        assert report.verdict == "clean"
+        cycles.append(report.counts["cycles"])
+    assert cycles[0] <= cycles[1] and cycles[2] <= cycles[3] < cycles[4]
