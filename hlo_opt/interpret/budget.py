@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
 from hlo_opt.analysis.cluster import LAUNCH, target_of
 from hlo_opt.analysis.cost import known_trip_count
 from hlo_opt.interpret.errors import OverBudget
-from hlo_opt.ir import Computation, Instruction, Op, post_order
+from hlo_opt.ir import Computation, Instruction, Op, Shape, post_order
 
 MAX_CALL_DEPTH = 200
+MAX_DEVICES = 4096
+MAX_RANK = 30
+"""numpy allows 64 dimensions, and windows double them."""
 
 _ELEMENTS_PER_STEP = 1 << 10
 _PRODUCTS_PER_STEP = 1 << 14
@@ -103,6 +107,19 @@ def _scratch(instruction: Instruction) -> int:
     return 8 * elements
 
 
+@lru_cache(maxsize=4096)
+def stored_bytes(shape: Shape) -> int:
+    """The memory that a value takes. numpy refuses absurd sizes even in an empty array."""
+    for _, leaf in shape.leaves:
+        if leaf.rank > MAX_RANK:
+            raise OverBudget(
+                f"an array has {leaf.rank} dimensions; the interpreter's limit is {MAX_RANK}"
+            )
+        if (span := abs(prod(filter(None, leaf.dims)))) >> 56:
+            return span
+    return shape.plain.bytes
+
+
 class Costs:
     """The costs of computations, each worked out once."""
 
@@ -144,7 +161,7 @@ class Costs:
             if instruction.opcode in _FORWARDING:
                 steps += 1
             else:
-                cost, size = self.of_instruction(instruction), instruction.shape.plain.bytes
+                cost, size = self.of_instruction(instruction), stored_bytes(instruction.shape)
                 # What a callee returns is already part of its peak.
                 shared = min(size, cost.memory) if instruction.opcode in _CALLING else 0
                 live += size
@@ -171,6 +188,10 @@ def require(budget: Budget, cost: Cost, devices: int = 1) -> None:
         raise OverBudget(
             f"running this{where} takes at least {_rounded(steps)} steps;"
             f" the budget is {budget.steps:,}"
+        )
+    if devices > MAX_DEVICES:
+        raise OverBudget(
+            f"this runs on {devices:,} devices; the interpreter's limit is {MAX_DEVICES:,}"
         )
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -55,11 +56,14 @@ def meet(
     return brought.pop(device.number)
 
 
+_listed = lru_cache(maxsize=64)(list_groups)
+
+
 def _group(instruction: Instruction, machine: Machine) -> tuple[int, ...]:
     """The devices that the current one meets, itself included; none if it is in no group."""
     space, grid, device = id_space(instruction), machine.grid, machine.device.number
     me = own_id(space, grid, device)
-    for ids in list_groups(instruction.attrs["replica_groups"]) or ((),):
+    for ids in _listed(instruction.attrs["replica_groups"]) or ((),):
         if not ids or me in ids:
             group = devices_named(space, ids, grid, device)
             if (needed := implied_group_size(instruction)) not in (None, len(group)):
@@ -184,12 +188,13 @@ def _collective_permute(instruction: Instruction, machine: Machine) -> Kernel:
     """A device that is nobody's target gets zeros; in the in-place form it keeps its output."""
     pairs, space = pairs_of(instruction), id_space(instruction)
     ids = tuple(sorted({each for pair in pairs for each in pair}))
+    sources = _sources(pairs)
     is_start = instruction.opcode is Op.COLLECTIVE_PERMUTE_START
     shape = instruction.shape.elements[1] if is_start else instruction.shape
 
     def exchange(brought: list[Value]) -> Sequence[Value]:
         sent = dict(zip(ids, brought, strict=True))
-        return [[(n, sent[a]) for n, a in _sources(pairs, target)] for target in ids]
+        return [[(n, sent[a]) for n, a in sources.get(target, ())] for target in ids]
 
     def run(*operands: Value) -> Task:
         device, arrivals = machine.device.number, []
@@ -208,13 +213,14 @@ def _collective_permute(instruction: Instruction, machine: Machine) -> Kernel:
     return run
 
 
-def _sources(pairs: Sequence[tuple[int, ...]], target: int) -> list[tuple[int, int]]:
-    """Who sends to `target`, each with the number of sends that it lists before that one."""
-    return [
-        (sum(earlier[0] == source for earlier in pairs[:place]), source)
-        for place, (source, receiver) in enumerate(pairs)
-        if receiver == target
-    ]
+def _sources(pairs: Sequence[tuple[int, ...]]) -> dict[int, list[tuple[int, int]]]:
+    """Who sends to each target, each with the number of its sends that are listed earlier."""
+    sources: dict[int, list[tuple[int, int]]] = {}
+    sends: Counter[int] = Counter()
+    for source, target in pairs:
+        sources.setdefault(target, []).append((sends[source], source))
+        sends[source] += 1
+    return sources
 
 
 def _offsets(value: Value) -> list[Sequence[Array]]:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from hlo_opt.interpret.errors import CannotRun
-from hlo_opt.interpret.machine import Kernel, Machine, identity, kernel
+from hlo_opt.interpret.machine import Kernel, Machine, kernel
 from hlo_opt.interpret.values import Array, bits_of, dtype_of, working_dtype
 from hlo_opt.ir import ElementType, Instruction, Op, Type
 
@@ -62,7 +62,7 @@ def _round_to_odd(array: Array) -> Array:
 
 @kernel(Op.CONVERT)
 def _convert(instruction: Instruction, _: Machine) -> Kernel:
-    return partial(convert, kind=instruction.shape.type) if instruction.shape.is_array else identity
+    return partial(convert, kind=instruction.shape.type)
 
 
 def reinterpret(array: Array, source: ElementType, target: ElementType) -> Array:

@@ -101,10 +101,13 @@ def _unknown(instruction: Instruction, machine: Machine) -> Kernel:
     attrs = instruction.attrs
     target, literal = attrs["custom_call_target"], attrs["literal"]
     key = attrs["backend_config"], literal and literal.data, attrs["window"], attrs["dim_labels"]
+    has_arrays = any(leaf.type is not Type.TOKEN for _, leaf in instruction.shape.leaves)
 
     def run(*operands: Value) -> Value:
         if attrs["custom_call_has_side_effect"]:
             machine.record(instruction, target, *operands)
+        if not has_arrays:
+            return zeros(instruction.shape)
         return stand_in(machine, f"the custom call {target!r}", instruction.shape, key, operands)
 
     return run

@@ -271,11 +271,7 @@ def _compare(instruction: Instruction, _: Machine) -> Kernel:
     return lambda x, y: test(widen(x), widen(y))
 
 
-@kernel(Op.SELECT)
-def _select(instruction: Instruction, _: Machine) -> Kernel:
-    if instruction.shape.is_array:
-        return np.where
-    return lambda chosen, first, second: first if chosen else second
+kernel(Op.SELECT)(lambda _instruction, _: np.where)
 
 
 @kernel(Op.CLAMP)

@@ -23,7 +23,7 @@ from hlo_opt.interpret import (  # noqa: F401  They register their kernels.
     sorting,
 )
 from hlo_opt.interpret.arguments import checked_arguments
-from hlo_opt.interpret.budget import Budget, Costs, require
+from hlo_opt.interpret.budget import Budget, Costs, require, stored_bytes
 from hlo_opt.interpret.conversion import convert
 from hlo_opt.interpret.devices import Grid, device_grid, devices_interact
 from hlo_opt.interpret.dynamic import dynamic_kernel
@@ -118,9 +118,9 @@ class Interpreter:
     def check_budget(self, devices: int | None = None) -> None:
         """Raise `OverBudget` if the module cannot run. Ask before making up large arguments."""
         entry = self.module.entry
-        cost = self._costs.of(entry)
-        memory = cost.memory + sum(each.shape.plain.bytes for each in entry.parameters)
         with self._running(entry.position):
+            cost = self._costs.of(entry)
+            memory = cost.memory + sum(stored_bytes(each.shape) for each in entry.parameters)
             require(self._machine.budget, cost._replace(memory=memory), devices or self.grid.size)
 
     def run(
@@ -151,7 +151,7 @@ class Interpreter:
         with self._running(instruction.position):
             cost = self._costs.of_instruction(instruction)
             require(
-                machine.budget, cost._replace(memory=cost.memory + instruction.shape.plain.bytes)
+                machine.budget, cost._replace(memory=cost.memory + stored_bytes(instruction.shape))
             )
             machine.steps_left = machine.budget.steps
             return map_arrays(np.asarray, machine.finish(_build(instruction, machine)(*operands)))

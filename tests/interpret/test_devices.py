@@ -67,7 +67,8 @@ def test_collectives_agree_with_xla(xla):
 
 
 def test_asynchronous_collectives_and_broadcasts():
-    gather = """s = (s32[2], s32[4]) all-gather-start(p0), replica_groups={{1,0},{2,3}}, dimensions={0}
+    gather = """s = (s32[2], s32[4]) all-gather-start(p0), dimensions={0},
+            replica_groups={{1,0},{2,3}}
         r = s32[4] all-gather-done(s)"""
     assert on_four(gather, "replica_count=4")[0] == [10, 11, 0, 1]
     spread = "r = s32[2] collective-broadcast(p0), replica_groups={{2,0,1}}"

@@ -282,3 +282,22 @@ def test_rng_draws_anew_within_its_range():
 def test_markers_pass_their_operand_on(target):
     x = array("f32", [1, 2])
     assert_same(run(f'r = f32[2] custom-call(p0), custom_call_target="{target}"', x), x)
+
+
+@pytest.mark.parametrize(
+    ("header", "shape", "message"),
+    [
+        ("", f"f32[{','.join('1' * 40)}]", "40 dimensions"),
+        ("", "f32[0,999999999999,999999999999]", "bytes of memory"),
+        (", replica_count=100000", "f32[]", "100,000 devices"),
+    ],
+)
+def test_what_numpy_cannot_hold_is_refused(header, shape, message):
+    module = hlo_opt.parse(f"HloModule m{header}\nENTRY e {{ p = {shape} parameter(0) }}")
+    with pytest.raises(OverBudget, match=message):
+        Interpreter(module).check_budget()
+
+
+def test_an_unknown_call_without_a_result_needs_no_stand_in():
+    line = 'r = token[] custom-call(p0), custom_call_target="log", custom_call_has_side_effect=true'
+    assert run(line, array("f32", 1)) is None
