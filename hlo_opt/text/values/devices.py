@@ -149,7 +149,7 @@ class DeviceRules:
         return tuple(parts)
 
     def domain(self, parts: list[Any]) -> Domain:
-        fields = {key[:-1]: value for key, value in zip(parts[::2], parts[1::2], strict=True)}
+        fields = {key[:-1]: value for key, value in parts}
         sides = [fields.pop("entry", None), fields.pop("exit", None)]
         if fields != {"kind": '"sharding"'} or not all(isinstance(s, Sharding) for s in sides):
             raise HloError('a domain is {kind="sharding", entry={...}, exit={...}}')
