@@ -16,7 +16,15 @@ from typing import NamedTuple
 from hlo_opt.analysis.buffers import RUNS_CALLEES
 from hlo_opt.analysis.in_place import in_place_pairs, source_of, why_not_in_place
 from hlo_opt.analysis.targets import FAST_SPACE, Target
-from hlo_opt.analysis.traffic import Reads, add_reads, operand_reads, share_of, whole_read
+from hlo_opt.analysis.traffic import (
+    Reads,
+    add_reads,
+    is_one_pass,
+    operand_reads,
+    share_of,
+    whole_read,
+)
+from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import DONE_OF, Computation, Instruction, Op, post_order
 
 FREE = frozenset(
@@ -88,13 +96,17 @@ class Costs:
 
     def seconds(self, instruction: Instruction, target: Target) -> float:
         """The larger of compute time and memory time, with each array where its layout says."""
+        cost, fast = self.of(instruction), self.bytes_in(instruction, FAST_SPACE)
+        memory = (cost.bytes - fast) / target.bandwidth + fast / target.fast_bandwidth
+        return max(memory, (cost.operations + cost.repeated) / target.flops)
+
+    def bytes_in(self, instruction: Instruction, space: int) -> int:
+        """The bytes that it touches in one memory space."""
         cost = self.of(instruction)
         shapes = [operand.shape for operand in instruction.operands]
         shapes += [leaf for _, leaf in instruction.shape.leaves]
         touched = zip(shapes, cost.reads + cost.writes, strict=True)
-        fast = sum(count for shape, count in touched if shape.memory_space == FAST_SPACE)
-        memory = (cost.bytes - fast) / target.bandwidth + fast / target.fast_bandwidth
-        return max(memory, (cost.operations + cost.repeated) / target.flops)
+        return sum(count for shape, count in touched if shape.memory_space == space)
 
     def total(self, computation: Computation) -> Total:
         """A loop counts its `known_trip_count` times or once, a conditional its dearest branch."""
@@ -124,7 +136,7 @@ class Costs:
             dims = operands[0].shape.dims
             return 2 * size * abs(prod(dims[d] for d in instruction.attrs["lhs_contracting_dims"]))
         if opcode is Op.CONVOLUTION:
-            labels, kernel = instruction.attrs["dim_labels"], operands[1].shape
+            labels, kernel = instruction.attrs["dim_labels"], operands[1].shape.leaves[0][1]
             holes = prod(dim.lhs_dilate for dim in instruction.attrs["window"])
             return 2 * size * kernel.size // max(kernel.dims[labels.kernel_output] * holes, 1)
         if instruction.callees and opcode not in RUNS_CALLEES:
@@ -171,6 +183,8 @@ class Costs:
             share, operations = share_of(reads.get(each, {})), self.operations(each)
             once += operations * min(share, 1)
             repeated += operations * max(share - 1, 0)
+        if fusion.attrs["kind"] not in ("kLoop", "kInput"):
+            repeated = 0  # A library keeps its intermediate results.
         writes = []
         for index, leaf in fusion.shape.leaves:
             writer, part = source_of(body.root, index)
@@ -182,8 +196,13 @@ class Costs:
     @staticmethod
     def reads_inside(body: Computation, writers: set[Instruction]) -> dict[Instruction, Reads]:
         """How one run of a fusion evaluates each of its instructions."""
-        reads = {body.root: whole_read()}
+        root = body.root
+        outputs = set(root.operands) if root.opcode is Op.TUPLE else {root}
+        reads: dict[Instruction, Reads] = {}
         for each in reversed(body.instructions):
+            # An output is stored on the way if something else goes through it exactly once.
+            if each in outputs and not is_one_pass(reads.setdefault(each, {})):
+                add_reads(reads[each], whole_read())
             if each in reads:
                 for operand, read in operand_reads(each, each in writers):
                     add_reads(reads.setdefault(operand, {}), read, reads[each])
@@ -199,9 +218,7 @@ _ONE_PASS = frozenset(
 
 def is_free(instruction: Instruction) -> bool:
     """Whether an instruction launches no kernel of its own."""
-    if instruction.opcode is Op.CUSTOM_CALL:
-        return bool(instruction.attrs["custom_call_target"] == "ConcatBitcast")
-    return instruction.opcode in FREE
+    return instruction.opcode in FREE or joins_pieces(instruction)
 
 
 def bytes_read(source: Instruction, reads: Reads) -> int:

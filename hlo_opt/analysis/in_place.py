@@ -58,6 +58,8 @@ def _own_pairs(instruction: Instruction) -> Sequence[Alias]:
         pairs = [Alias(() if opcode is Op.COLLECTIVE_PERMUTE else (1,), 1, ())]
     else:
         pairs = instruction.attrs["output_to_operand_aliasing"]
+        if opcode is Op.ASYNC_START:  # Its first element is the operands, and is not written.
+            pairs = [pair for pair in pairs if pair.output[:1] != (0,)]
     return [
         Alias(pair.output + index, pair.operand, pair.operand_index + index)
         for pair in pairs

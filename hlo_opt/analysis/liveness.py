@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import RUNS_CALLEES, Buffer, Dataflow, Use, Value
 from hlo_opt.analysis.in_place import may_reuse
+from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import Computation, Instruction, Op
 
 
@@ -137,7 +138,8 @@ class Liveness:
             elif values[0].instruction.opcode is not Op.CONSTANT:
                 span = self.ranges[values[0]]
                 heir = self.schedule[span.end]
-                if heir not in taken and self._takes_over(heir, values[0]):
+                is_piece = span.end > span.start and joins_pieces(heir)
+                if is_piece or (heir not in taken and self._takes_over(heir, values[0])):
                     taken.add(heir)
                     span = Range(span.start, span.end - 1)
                 occupied[buffer] = [span]

@@ -36,6 +36,11 @@ def is_in_order(reads: Reads) -> bool:
     return reads == _IN_ORDER
 
 
+def is_one_pass(reads: Reads) -> bool:
+    """Whether each element is evaluated once, in whatever order."""
+    return list(reads.values()) == [1]
+
+
 def is_large_reduction(instruction: Instruction) -> bool:
     """Whether a kernel is built around it, and so loops over its input."""
     if instruction.opcode is not Op.REDUCE:

@@ -136,6 +136,8 @@ class BufferMachine:
         if not lost:
             return
         self.counts["in_place_writes"] += 1
+        if (start := step.frame.caller) and "output_to_operand_aliasing" in start.attrs:
+            return  # The start that wraps it vouches for it.
         if kernel not in self._late_reads:
             self._late_reads[kernel] = late_reads(kernel)
         for number, index, maker in lost:
@@ -194,4 +196,6 @@ def _inner_maker(kernel: Instruction, index: Index) -> Instruction:
 
 
 def run(module: Module, settings: Settings, report: Report) -> None:
-    BufferMachine(module, settings, report).run()
+    from hlo_opt.simulate.transfers import TransferMachine  # It builds on this module.
+
+    (TransferMachine if module.is_scheduled else BufferMachine)(module, settings, report).run()

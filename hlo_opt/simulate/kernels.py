@@ -45,6 +45,8 @@ def _declared(instruction: Instruction) -> list[Overwrite]:
             return [((), 1, ())]
         case Op.COLLECTIVE_PERMUTE_START if len(operands) == 4 and attrs["slice_sizes"]:
             return [((1,), 1, ())]
+        case Op.ASYNC_START:
+            return [each[:3] for each in attrs["output_to_operand_aliasing"] if each[0] >= (1,)]
     return [alias[:3] for alias in attrs["output_to_operand_aliasing"]]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hlo_opt.analysis.placement import Placement
 from hlo_opt.ir import Instruction, Module
 
 CLEAN = "clean"
@@ -26,6 +27,12 @@ class Settings(NamedTuple):
     """Whether to record a timeline."""
     pvc_bug: bool = True
     """Whether the machine with a software scoreboard has Ponte Vecchio's write-after-read bug."""
+    target: str | None = None
+    """The device that times are estimated for, and whose fast memory must suffice."""
+    capacity: int | None = None
+    """The bytes of fast memory, if not those of the placement or the target."""
+    placement: Placement | None = None
+    """The offsets and limits to check, from memory space assignment."""
 
 
 class Hazard(Exception):

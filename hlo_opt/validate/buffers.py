@@ -6,6 +6,8 @@ copy outside it could help.
 
 from __future__ import annotations
 
+from typing import Any
+
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.simulate import Hazard, Report, machine_for, simulate
@@ -25,17 +27,24 @@ def check(change: Change) -> list[Finding]:
         return _check_fusions(change)
     if machine_for(change.after) != "buffers":
         return []
+    try:
+        runs = runs_of(change.after, change.seed)
+    except HloError as error:
+        return [Finding(_ASPECT, False, error.message)]
+    if hazard := runs[-1].hazard:
+        raise difference_for(change.after, hazard)
+    return [Finding(_ASPECT, True, f"no hazard in {len(runs)} simulated run{'s' * (len(runs) > 1)}")]
+
+
+def runs_of(module: Module, seed: int, **settings: Any) -> list[Report]:
+    """Short runs without values, up to the first that has a hazard."""
+    runs: list[Report] = []
     for number in range(_RUNS):
-        try:
-            seed = number and change.seed + number
-            report = simulate(change.after, seed=seed, values=False, max_trips=_TRIPS)
-        except HloError as error:
-            return [Finding(_ASPECT, False, error.message)]
-        if report.hazard:
-            raise _difference(change.after, report.hazard)
-        if change.after.is_scheduled and not report.counts["guessed_choices"]:
+        own = number and seed + number
+        runs.append(simulate(module, seed=own, values=False, max_trips=_TRIPS, **settings))
+        if runs[-1].hazard or (module.is_scheduled and not runs[-1].counts["guessed_choices"]):
             break
-    return [Finding(_ASPECT, True, f"no hazard in {number + 1} simulated run{'s' * (number > 0)}")]
+    return runs
 
 
 def _check_fusions(change: Change) -> list[Finding]:
@@ -43,7 +52,7 @@ def _check_fusions(change: Change) -> list[Finding]:
     faulty = {mark for each in _fusions(change.before) if _hazard(each) for mark in each.lineage}
     for fusion in fusions:
         if faulty.isdisjoint(fusion.lineage) and (hazard := _hazard(fusion)):
-            raise _difference(change.after, hazard)
+            raise difference_for(change.after, hazard)
     return [Finding(_ASPECT, True, "no new fusion races with itself")] if fusions else []
 
 
@@ -59,6 +68,6 @@ def _hazard(fusion: Instruction) -> Hazard | None:
     return None
 
 
-def _difference(module: Module, hazard: Hazard) -> Difference:
+def difference_for(module: Module, hazard: Hazard) -> Difference:
     text = Report(module, "buffers", hazard).describe_hazard()
     return Difference(text, next(iter(hazard.instructions.values())).position)

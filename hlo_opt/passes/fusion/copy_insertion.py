@@ -17,6 +17,7 @@ from hlo_opt.analysis.buffers import RUNS_CALLEES, Tracer, Use, Value, called
 from hlo_opt.analysis.in_place import keeps_order, may_reuse
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.ir import Computation, Index, Instruction, Module, Op, Opcode, post_order
+from hlo_opt.passes.calls.unshare import copy_with_private_callees
 from hlo_opt.passes.fusion.coalescing import SEARCH_BUDGET, Coalescer
 from hlo_opt.passes.fusion.copy_placement import (
     Editor,
@@ -28,6 +29,7 @@ from hlo_opt.passes.fusion.copy_plan import Plan, Role, parameter_slots, result_
 from hlo_opt.passes.fusion.private_targets import separate_targets, unsafe_fusions
 from hlo_opt.progress import report_progress
 
+_ROUNDS = 4
 _DEEPEST_CALL = 16
 """How many calls deep to look for a reason why a result may take over an operand."""
 
@@ -81,7 +83,12 @@ class _Inserter:
                 changed = True
         for done, computation in enumerate(self.computations):
             report_progress(done, len(self.computations))
-            changed |= self._rewrite(computation, removes_existing)
+            self._trace(computation)
+            # Without a schedule, the control edges of one round may free a copy in the next.
+            for _ in range(_ROUNDS if removes_existing else 1):
+                if not self._rewrite(computation, removes_existing):
+                    break
+                changed = True
         return changed
 
     def finds_work(self) -> bool:
@@ -97,7 +104,6 @@ class _Inserter:
         return False
 
     def _rewrite(self, computation: Computation, removes_existing: bool) -> bool:
-        self._trace(computation)
         strays = self._stray_results(computation)
         for conditional, number, indices in strays:
             self._copy_branch_results(conditional, number, indices)
@@ -117,7 +123,7 @@ class _Inserter:
                 writer.run_after(earlier)
             computation.restore_order()
             changed = True
-        if changed and computation is not self.module.entry:
+        if changed:
             self._trace(computation)
         return changed or bool(strays)
 
@@ -204,10 +210,13 @@ class _Inserter:
         branch = owner.callees[number]
         if self.sites[branch] > 1:
             self.sites[branch] -= 1
-            branch = self.module.copy_computation(branch)
+            branch = copy_with_private_callees(self.module, branch)
             owner.callees = (*owner.callees[:number], branch, *owner.callees[number + 1 :])
             self.sites.update([branch, *called(branch)])
-            self.flow.shared.add(branch)
+            known = self.flow.shared
+            for each in post_order([branch], lambda c: [n for n in called(c) if n not in known]):
+                known.add(each)
+                self._trace(each)
         editor = Editor(self.module, branch)
         editor.copy_results(indices)
         editor.finish(branch.instructions)

@@ -53,6 +53,14 @@ class Editor:
         """What `holder` holds, with the arrays at some indices changed."""
         if () in changes:
             return changes[()](holder)
+        if holder.opcode is Op.SEND or holder.opcode is Op.RECV:
+            # A transfer that a loop carries is under way. Only what it sends can be copied.
+            if holder.opcode is Op.SEND:
+                sent = {index[1:]: change for index, change in changes.items() if index[0] == 0}
+                holder.operands[0] = self.changed(holder.operands[0], sent)
+            return holder
+        if not changes:
+            return holder
         if holder.opcode is not Op.TUPLE or holder in self._pinned:
             parts = [self.element(holder, (n,)) for n in range(len(holder.shape.elements))]
             holder = self.named(Instruction(Op.TUPLE, holder.shape, parts), holder)
@@ -148,10 +156,9 @@ def missing_edges(
     paths, edges = None, []
     for read, write in plan.seams():
         reader, writer = copies.get(read, read.instruction), copies.get(write, write.instruction)
-        assert reader and writer
-        if reader is not writer:
+        if reader and writer and reader is not writer:
             paths = paths or Reachability(plan.computation, SEARCH_BUDGET)
-            if not paths.reaches(reader, writer):
+            if not paths.reaches(reader, writer) and not paths.reaches(writer, reader):
                 paths.add_edge(reader, writer)
                 edges.append((reader, writer))
     return edges

@@ -49,7 +49,7 @@ def fuse_everywhere(module: Module, fuse: Callable[[Region, Overwrites], bool]) 
     shares_buffers = flow.destroyed or len(flow.buffers) < len(flow.values)
     was_safe = bool(shares_buffers) and not needs_copies(module)
     bodies = module.fused_computations()
-    computations = _fusible_computations(module)
+    computations = fusible_computations(module)
     done, total, changed = 0, sum(len(each.instructions) for each in computations), False
     for computation in computations:
         report_progress(done, total)
@@ -63,7 +63,7 @@ def fuse_everywhere(module: Module, fuse: Callable[[Region, Overwrites], bool]) 
     return changed
 
 
-def _fusible_computations(module: Module) -> list[Computation]:
+def fusible_computations(module: Module) -> list[Computation]:
     """Not those that a reducer, a fusion or an asynchronous operation runs as well."""
     applied = [
         callee

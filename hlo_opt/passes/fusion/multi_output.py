@@ -15,7 +15,7 @@ from hlo_opt.analysis.buffers import Value
 from hlo_opt.analysis.cost import bytes_read, window_writers
 from hlo_opt.analysis.in_place import Place, same_order
 from hlo_opt.analysis.reachability import Reachability
-from hlo_opt.analysis.traffic import add_reads, is_in_order, is_large_reduction
+from hlo_opt.analysis.traffic import add_reads, is_in_order, is_large_reduction, is_one_pass
 from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.fusion.driver import Overwrites, fuse_everywhere
 from hlo_opt.passes.fusion.emit import InputKindOption, adopt, draft_fusion, install
@@ -162,8 +162,7 @@ class _Merger:
             if each in self.readers:
                 if each.shape.size > 1:
                     self._merge_siblings(each)
-                if each in self.groups:
-                    self._merge_into_consumer(each)
+                self._merge_into_consumer(each)
         for each in computation.instructions if len(self.updates) > 1 else ():
             self._merge_updates(each)
         return len(self.paths.rank) < len(computation.instructions)
@@ -198,29 +197,42 @@ class _Merger:
             else:
                 earlier.append(group)
 
+    def _passed(self, producer: Group, consumer: Group) -> list[Instruction]:
+        """The results of one that the other reads."""
+        members = producer.kernel.members
+        return [each for each in consumer.kernel.inputs if self.origin(each)[0] in members]
+
     def _feeds(self, a: Group, b: Group) -> bool:
-        """Whether one reads a result of the other."""
-        return any(
-            self.origin(each)[0] in other.kernel.members
-            for one, other in ((a, b), (b, a))
-            for each in one.kernel.inputs
-        )
+        return bool(self._passed(a, b) or self._passed(b, a))
 
-    def _merge_into_consumer(self, root: Instruction) -> None:
-        producer = self.groups[root]
-        if producer.outputs > 1 or producer.moves_data or producer.kernel.has_reduction:
+    def _merge_into_consumer(self, result: Instruction) -> None:
+        producer = self.groups.get(self.origin(result)[0])
+        if not producer or result.shape.size != producer.loop:
             return
-        is_shared = len(self.users[root]) > 1 or root is self.region.computation.root
-        for consumer in self._groups_of(self.readers[root])[:_OPEN_GROUPS]:
-            is_wanted = is_shared or consumer.outputs > 1 or self._has_shared_view(root)
-            reads = consumer.kernel.inputs[root]
-            if is_wanted and is_in_order(reads) and self._merge(consumer, producer):
-                return
+        for consumer in self._groups_of(self.readers[result])[:_OPEN_GROUPS]:
+            if consumer is producer:
+                continue
+            is_wanted = max(producer.outputs, consumer.outputs) > 1 or self._is_shared(result)
+            if is_wanted and self._can_hand_on(producer, consumer):
+                self._merge(consumer, producer)
+                producer = self.groups[producer.kernel.root]
 
-    def _has_shared_view(self, root: Instruction) -> bool:
-        return any(
-            len(self.users[user]) > 1 for user in self.users[root] if user in self.region.behind
-        )
+    def _is_shared(self, result: Instruction) -> bool:
+        """Whether it has to be stored for someone else, so that plain fusion would not do."""
+        while len(self.users[result]) == 1 and self.users[result][0] in self.region.behind:
+            result = self.users[result][0]
+        return len(self.users[result]) > 1 or result is self.region.computation.root
+
+    def _can_hand_on(self, producer: Group, consumer: Group) -> bool:
+        """Whether the consumer needs each element just when the common loop makes it."""
+        if producer.moves_data:
+            return False
+        for each in self._passed(producer, consumer):
+            reads = consumer.kernel.inputs[each]
+            is_transposed = consumer.hero and not consumer.reductions and is_one_pass(reads)
+            if each.shape.size != producer.loop or not (is_transposed or is_in_order(reads)):
+                return False
+        return True
 
     def _merge_updates(self, consumer: Instruction) -> None:
         roots = (self.origin(operand)[0] for operand in consumer.operands)
@@ -270,9 +282,10 @@ class _Merger:
             return False
         if not self.paths.merge(kernel.root, other.root):
             return False
+        for each in self._passed(gone, kept):
+            del kernel.inputs[each]
         for each, reads in other.inputs.items():
             add_reads(kernel.inputs.setdefault(each, {}), reads)
-        kernel.inputs.pop(other.root, None)
         kernel.members |= other.members
         kernel.targets += other.targets
         kernel.size += other.size
@@ -282,6 +295,7 @@ class _Merger:
         kept.hero = kept.hero or gone.hero
         kept.reuses |= gone.reuses
         kept.is_fusion = True
+        kept.moves_data |= gone.moves_data
         table.update(dict.fromkeys(gone.roots, kept))
         return True
 

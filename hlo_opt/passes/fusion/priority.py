@@ -19,6 +19,7 @@ from hlo_opt.errors import UsageError
 from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.fusion.driver import Overwrites, fuse_everywhere
 from hlo_opt.passes.fusion.emit import InputKindOption, adopt, draft_fusion, install
+from hlo_opt.passes.fusion.fills import repeat_fills
 from hlo_opt.passes.fusion.kernel import LARGEST_KERNEL, MOST_ARGUMENTS, Kernel, Region
 
 _VECTOR_SLOWDOWN = 64
@@ -47,7 +48,7 @@ def run(
         fuser.decide()
         return _rewrite(module, fuser, input_kind)
 
-    return fuse_everywhere(module, fuse)
+    return repeat_fills(module) | fuse_everywhere(module, fuse)
 
 
 class _Step(NamedTuple):
@@ -338,9 +339,10 @@ def _rewrite(module: Module, fuser: _Fuser, input_kind: bool) -> bool:
             fusion = fusions[root] = draft_fusion(region, members, [(root, ())])
             adopt(module, fusion, reversed(members), input_kind)
             homes.update((each, fusion) for each in members if each in region.tied)
-            optional.update(members[:-1])
+            optional.update(members)
+            if fuser.users[root]:
+                optional.add(fusion)
     if fusions:
-        optional.update([fusions[each] for each in optional if each in fusions])
         instructions = region.computation.instructions
         order = [fusions.get(i, i) for i in instructions if i in fuser.kernels or i not in optional]
         install(region, order, fusions, homes, optional)

@@ -1,0 +1,57 @@
+"""Filling an array anew for each instruction that overwrites it, which is cheaper than a copy.
+
+Common-subexpression elimination leaves one array of zeros behind many loops and scatters.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from hlo_opt.analysis.in_place import in_place_pairs, source_of
+from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.passes.fusion.driver import fusible_computations
+
+
+def repeat_fills(module: Module) -> bool:
+    return any([_repeat_in(module, each) for each in fusible_computations(module)])  # noqa: C419
+
+
+def _repeat_in(module: Module, computation: Computation) -> bool:
+    slots = [
+        (holder, slot)
+        for each in computation.instructions
+        for holder, slot in _overwritten_slots(each)
+        if _is_fill(holder.operands[slot])
+    ]
+    if not slots:
+        return False
+    uses = Counter(operand for each in computation.instructions for operand in each.operands)
+    uses[computation.root] += 1
+    tied, changed = computation.with_control_edges(), False
+    for holder, slot in reversed(slots):
+        fill = holder.operands[slot]
+        if uses[fill] > 1 and fill not in tied:
+            uses[fill] -= 1
+            holder.operands[slot] = fill.clone(name=module.fresh_name(fill.name))
+            changed = True
+    computation.restore_order()
+    return changed
+
+
+def _is_fill(array: Instruction) -> bool:
+    if array.opcode is not Op.BROADCAST or "unknown" in array.attrs:
+        return False
+    value = array.operands[0]
+    return value.opcode is Op.CONSTANT and value.shape.size == 1
+
+
+def _overwritten_slots(writer: Instruction) -> Iterator[tuple[Instruction, int]]:
+    """Each as the instruction, or the tuple before a loop, and an operand number."""
+    for pair in in_place_pairs(writer):
+        yield writer, pair.operand
+    if writer.opcode is Op.WHILE and (state := writer.operands[0]).opcode is Op.TUPLE:
+        body = writer.callees[1]
+        for slot in range(len(state.operands)):
+            if source_of(body.root, (slot,)) != (body.parameters[0], (slot,)):
+                yield state, slot
