@@ -8,8 +8,10 @@ from typing import Any
 
 import click
 
+from hlo_opt.analysis.placement import read_placement
 from hlo_opt.cli.frame import FAILED
 from hlo_opt.files import read_source, write_text
+from hlo_opt.pipeline.options import read_size
 from hlo_opt.simulate import simulate
 from hlo_opt.simulate.trace import trace_text
 from hlo_opt.text.read.reader import read_module
@@ -41,6 +43,20 @@ from hlo_opt.verify import verify
     "--pvc-bug/--no-pvc-bug",
     default=True,
     help="Whether the machine with a software scoreboard has Ponte Vecchio's write-after-read bug.",
+)
+@click.option(
+    "--target",
+    metavar="NAME",
+    help="The device to estimate times for, or a JSON file. Its fast memory must then suffice.",
+)
+@click.option(
+    "--capacity", type=read_size, metavar="SIZE", help="The fast memory that must suffice."
+)
+@click.option(
+    "--placement",
+    type=lambda path: read_placement(read_source(path)),
+    metavar="FILE",
+    help="Check the offsets and limits in this report of memory-space-assignment.",
 )
 @click.option("--trace", metavar="FILE", help="Write a timeline that Perfetto opens.")
 def command(file: str, as_json: bool, trace: str | None, **settings: Any) -> None:

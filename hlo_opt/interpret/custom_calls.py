@@ -9,6 +9,7 @@ from importlib import import_module
 import numpy as np
 
 from hlo_opt.analysis.cluster import LAUNCH
+from hlo_opt.analysis.transfers import JOIN_PIECES
 from hlo_opt.interpret.applied import packed
 from hlo_opt.interpret.cluster import launch_kernel
 from hlo_opt.interpret.devices import SHARD_TARGETS, UNSHARD_TARGETS
@@ -84,6 +85,19 @@ def _slice_to_dynamic(instruction: Instruction, _: Machine) -> Kernel | None:
     return run
 
 
+def _join_pieces(instruction: Instruction, _: Machine) -> Kernel | None:
+    """The operands lie side by side, along the most major dimension that is longer than 1."""
+    shape, given = instruction.shape, [each.shape for each in instruction.operands]
+    long = [dim for dim in shape.layout.minor_to_major if shape.dims[dim] > 1]
+    if not long or any(each.type is not shape.type or each.rank != shape.rank for each in given):
+        return None
+    for dim, size in enumerate(shape.dims):
+        sizes = [each.dims[dim] for each in given]
+        if sum(sizes) != size if dim == long[-1] else set(sizes) != {size}:
+            return None
+    return lambda *pieces: np.concatenate(pieces, long[-1])
+
+
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_MARKERS, _marker),
     **dict.fromkeys(SHARD_TARGETS, shard_kernel),
@@ -91,6 +105,7 @@ HANDLERS: dict[str, Handler] = {
     "AllocateBuffer": _allocation,
     "CreateBuffer": _allocation,
     "TopK": _top_k,
+    JOIN_PIECES: _join_pieces,
     LAUNCH: launch_kernel,
     "PadToStatic": _pad_to_static,
     "SliceToDynamic": _slice_to_dynamic,

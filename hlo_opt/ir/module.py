@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from hlo_opt.errors import Source
 from hlo_opt.ir.attributes import NO_ATTRS, Attrs, Signature
@@ -25,6 +26,7 @@ class Module:
         "frames",
         "is_scheduled",
         "name",
+        "side_reports",
         "source",
     )
 
@@ -51,6 +53,8 @@ class Module:
         self.frames = frames
         self.source = source
         """The text that the positions of the instructions point into."""
+        self.side_reports: dict[str, Any] = {}
+        """What the last run of a pass decided that HLO text cannot hold, by the pass's name."""
         self._names: tuple[Names, Names] | None = None
 
     def instructions(self) -> Iterator[Instruction]:

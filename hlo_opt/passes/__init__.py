@@ -14,6 +14,8 @@ TOPICS = (
     "cleanup",
     "calls",
     "order",
+    "schedule",
+    "memory",
     "check",
     "fusion",
     "simplify",
@@ -41,13 +43,24 @@ def register(row: Pass) -> None:
         _table()[_key(name)] = row
 
 
+@cache
+def _register_installed() -> None:
+    """Finding entry points takes longer than reading a small dump, so it waits for a new name."""
+    from hlo_opt.passes.plugins import load_installed
+
+    load_installed()
+
+
 def all_passes() -> list[Pass]:
     """Every pass, by name."""
+    _register_installed()
     return sorted({row.name: row for row in _table().values()}.values(), key=lambda row: row.name)
 
 
 def find_pass(name: str) -> Pass:
     """The pass called `name`, in which `-` and `_` are the same."""
+    if _key(name) not in _table():
+        _register_installed()
     if row := _table().get(_key(name)):
         return row
     from hlo_opt.passes.xla_only import XLA_ONLY

@@ -17,6 +17,7 @@ CHECKS = [
     "effects",
     "edges",
     "buffers",
+    "placement",
     "values",
     "synchronization",
 ]

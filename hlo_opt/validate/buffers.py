@@ -33,7 +33,9 @@ def check(change: Change) -> list[Finding]:
         return [Finding(_ASPECT, False, error.message)]
     if hazard := runs[-1].hazard:
         raise difference_for(change.after, hazard)
-    return [Finding(_ASPECT, True, f"no hazard in {len(runs)} simulated run{'s' * (len(runs) > 1)}")]
+    return [
+        Finding(_ASPECT, True, f"no hazard in {len(runs)} simulated run{'s' * (len(runs) > 1)}")
+    ]
 
 
 def runs_of(module: Module, seed: int, **settings: Any) -> list[Report]:

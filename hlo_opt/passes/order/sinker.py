@@ -12,11 +12,15 @@ from hlo_opt.ir import DONE_OF, Computation, Instruction, Module, Op
 
 
 def run(module: Module) -> bool:
+    require_schedule(module)
+    return any([sink_root(module, each) for each in module.unfused_computations()])  # noqa: C419
+
+
+def require_schedule(module: Module) -> None:
     if not module.is_scheduled:
         raise HloError(
             "the module has no schedule; run hlo-memory-scheduler or hlo-trivial-scheduler first"
         )
-    return any([sink_root(module, each) for each in module.unfused_computations()])  # noqa: C419
 
 
 def sink_root(module: Module, computation: Computation) -> bool:

@@ -1,0 +1,119 @@
+"""The default policy: search under several tastes, time and pack each result, and keep the best."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import accumulate, islice
+from random import Random
+
+from hlo_opt.passes.memory import greedy
+from hlo_opt.passes.memory.packing import packings, start_earlier
+from hlo_opt.passes.memory.plan import Stay, chunks_of, estimate
+from hlo_opt.passes.memory.problem import Problem
+from hlo_opt.passes.memory.search import Search, Taste, all_moves
+from hlo_opt.passes.memory.timing import covering_starts, limit_transfers, retime
+from hlo_opt.progress import report_progress
+
+_STEPS = 150_000
+"""How many moves are priced before no further search is begun."""
+
+_MOST_SEARCHES = 24
+_REPACKINGS = 4
+
+
+def place(problem: Problem, effort: float, repack: bool) -> list[Stay]:
+    """The stays, with offsets. They are never estimated slower than those of `greedy`."""
+    return _Contest(problem, effort, repack).run()
+
+
+class _Contest:
+    def __init__(self, problem: Problem, effort: float, repack: bool) -> None:
+        self.problem = problem
+        self.budget = _STEPS * effort
+        self.searches = max(round(_MOST_SEARCHES * effort), 1)
+        self.packings = 1 + _REPACKINGS * repack
+        self.steps = 0
+        self.best: list[Stay] = []
+        self.seconds = float("inf")
+
+    def run(self) -> list[Stay]:
+        problem = self.problem
+        self._enter([stay.copy() for chunk in problem.ahead for stay in chunk])
+        moves = all_moves(problem)
+        self.best_taste: Taste | None = None
+        for count, taste in enumerate(islice(self._tastes(), self.searches)):
+            report_progress(1 + 7 * max(self.steps / self.budget, count / self.searches), 10)
+            self.search = Search(problem, taste)
+            if self._finish(self.search.run(moves)):
+                self.best_taste = taste
+            self.steps += self.search.steps + len(problem.timeline) // 4
+            if self.steps > self.budget * (count + 1) / (count + 2):
+                break
+        report_progress(8, 10)
+        self._cover()
+        self._enter(greedy.place(problem))
+        return self.best
+
+    def _tastes(self) -> Iterator[Taste]:
+        problem = self.problem
+        capacity = problem.limits.capacity
+        scarcity = [min(max(each / capacity - 0.9, 0.01), 1) for each in problem.demand()]
+        prices = [0.0, *accumulate(scarcity)]
+        yield Taste(prices, 0.1)
+        yield Taste(prices, 0.5)
+        yield Taste(prices, 0.01)
+        if not self.search.crowded_out:
+            return
+        for power in (0.5, 0):
+            yield (self.best_taste or Taste(prices, 0.1))._replace(size_power=power)
+        random, lives = Random(0), problem.open_lives()
+        while True:
+            taste = self.best_taste or Taste(prices, 0.1)
+            favour = dict(taste.favour)
+            for life in random.sample(lives, (len(lives) + 3) // 4):
+                favour[life] = random.choice((0.1, 0.5, 2, 10))
+            yield taste._replace(favour=favour)
+
+    def _seconds(self, stays: list[Stay]) -> float:
+        everything = self.problem.resident + stays
+        limit_transfers(self.problem, everything)
+        return estimate(self.problem.timeline, everything)
+
+    def _enter(self, stays: list[Stay]) -> bool:
+        """Keep a packed plan if it is the best so far."""
+        seconds = self._seconds(stays)
+        is_better = seconds < self.seconds * (1 - 1e-9)
+        if is_better:
+            self.best, self.seconds = stays, seconds
+        return is_better
+
+    def _finish(self, stays: list[Stay]) -> bool:
+        timings = [retime(self.problem, stays), stays]
+        seconds = list(map(self._seconds, timings))
+        has_won = False
+        for packing in islice(
+            packings(self.problem, timings[seconds[1] < seconds[0]]), self.packings
+        ):
+            has_won |= self._enter(packing.stays)
+            self.steps += 2 * len(stays)
+            if min(seconds) >= self.seconds * 0.999 or self.steps > self.budget:
+                break
+        return has_won
+
+    def _cover(self) -> None:
+        """Start prefetches early enough to have work beside them, where that costs nothing."""
+        problem = self.problem
+        for may_move in (False, True):
+            stays = [stay.copy() for stay in self.best]
+            if not (starts := covering_starts(problem, stays)):
+                return
+            if may_move:
+                for stay, start in starts.items():
+                    stay.fetches[0].start = start
+                stays = next(packings(problem, stays)).stays
+            else:
+                addresses = problem.addresses(chunks_of(stays))
+                for stay, start in starts.items():
+                    start_earlier(stay, start, addresses)
+            if (seconds := self._seconds(stays)) <= self.seconds * (1 + 1e-9):
+                self.best, self.seconds = stays, seconds

@@ -1,0 +1,163 @@
+"""What a policy is given: the lives, and what has been placed ahead of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from hlo_opt.analysis.buffers import Buffer, Dataflow, Value
+from hlo_opt.analysis.targets import FAST_SPACE, Target
+from hlo_opt.analysis.transfers import joins_pieces, transfer_of
+from hlo_opt.errors import HloError
+from hlo_opt.ir import Instruction, Module, Op
+from hlo_opt.passes.memory.addresses import Addresses, Part
+from hlo_opt.passes.memory.lives import Life, Lives, aligned
+from hlo_opt.passes.memory.plan import Chunk, Stay, parts_of
+from hlo_opt.passes.memory.profile import Profile, merged, totals
+from hlo_opt.passes.memory.timeline import Timeline
+from hlo_opt.passes.spec import Size
+
+ALIGNMENT = Size(64)
+
+
+class Limits(NamedTuple):
+    """What the device allows. None is no limit."""
+
+    capacity: int
+    alignment: int = ALIGNMENT
+    prefetches: int | None = None
+    evictions: int | None = None
+    slices: int = 1
+
+
+class Problem:
+    """The module must have one call site for each computation that its entry runs."""
+
+    def __init__(self, module: Module, target: Target, limits: Limits) -> None:
+        self.module = module
+        self.timeline = Timeline(module, target)
+        self.flow = Dataflow(module)
+        self.lives = Lives(self.flow, self.timeline, limits.capacity, limits.alignment)
+        self.given = self._transfers_in_flight()
+        """The most prefetches, and evictions, that the input has under way at once."""
+        self.limits = limits._replace(
+            prefetches=_less(limits.prefetches, self.given[0]),
+            evictions=_less(limits.evictions, self.given[1]),
+        )
+        self.pinned: dict[Value, int] = {}
+        """The offsets of the values that the input has in fast memory."""
+        self.reserved: list[tuple[list[Part], int]] = []
+        """What those and the `resident` stays take, each with its offset."""
+        self.resident: list[Stay] = []
+        self.ahead: list[Chunk] = []
+        """Replacements. A policy may move them and start them earlier, but not leave them out."""
+        self._pin()
+
+    def open_lives(self) -> list[Life]:
+        """Those that are left for the policy."""
+        return [life for life in self.lives.of.values() if not life.is_taken]
+
+    def can_transfer(self, stays: Iterable[Stay]) -> bool:
+        """Whether the limits allow the kinds of transfer that these need."""
+        no_fetch, no_eviction = self.limits.prefetches == 0, self.limits.evictions == 0
+        return not any((no_fetch and s.fetches) or (no_eviction and s.eviction) for s in stays)
+
+    def addresses(self, chunks: Iterable[Chunk] = ()) -> Addresses:
+        """Fast memory with only the reserved parts and these chunks in it."""
+        addresses = Addresses(len(self.timeline), self.limits.capacity)
+        for parts, offset in [*self.reserved, *((parts_of(c), c[0].offset) for c in chunks)]:
+            addresses.take(parts, offset)
+        return addresses
+
+    def profile(self, chunks: Iterable[Chunk]) -> Profile:
+        """The same as a count of bytes."""
+        groups = [*(parts for parts, _ in self.reserved), *map(parts_of, chunks)]
+        loads = (part[1:] for parts in groups for part in parts)
+        return Profile(totals(len(self.timeline), loads), self.limits.capacity)
+
+    def demand(self) -> list[int]:
+        """The bytes in each slot if every array that may be in fast memory always were."""
+        lives = self.lives.of.values()
+        loads = ((each.size, each.accesses[0].gap, each.accesses[-1].end) for each in lives)
+        return totals(len(self.timeline), loads)
+
+    def _transfers_in_flight(self) -> list[int]:
+        most, flying = [0, 0], dict[Instruction, bool]()
+        counts = [0, 0]
+        for each in self.timeline.slot:
+            if movement := transfer_of(each):
+                flying[each] = way = not movement.is_prefetch
+                counts[way] += 1
+                most[way] = max(most[way], counts[way])
+            elif flying and each.operands and each.operands[0] in flying:
+                way = flying.pop(each.operands[0])
+                if each.opcode is Op.ASYNC_UPDATE:
+                    flying[each] = way
+                else:
+                    counts[way] -= 1
+        return most
+
+    def _pin(self) -> None:
+        """Give offsets to what the input has in fast memory: by size, or failing that by time."""
+        groups = list(self._pinned_groups())
+        by_size = sorted(groups, key=lambda group: -max(p.shift + p.size for p in group[1]))
+        by_time = sorted(groups, key=lambda group: min(p.first for p in group[1]))
+        misfit = self._pack_pinned(by_size) and self._pack_pinned(by_time)
+        if not misfit:
+            return
+        raise HloError(
+            f"'{misfit.instruction.name}' is marked S({FAST_SPACE}), but its {misfit.shape.bytes}"
+            f" bytes do not fit in the {self.limits.capacity} of fast memory beside the other"
+            " arrays that are",
+            misfit.instruction.position,
+        )
+
+    def _pack_pinned(self, groups: list[tuple[dict[Buffer, int], list[Part]]]) -> Value | None:
+        self.reserved = []
+        addresses = self.addresses()
+        for shifts, parts in groups:
+            if (offset := addresses.first_fit(parts)) is None:
+                return next(iter(shifts)).values[-1]
+            addresses.take(parts, offset)
+            self.reserved.append((parts, offset))
+            for buffer, shift in shifts.items():
+                self.pinned.update(dict.fromkeys(buffer.values, offset + shift))
+        return None
+
+    def _pinned_groups(self) -> Iterator[tuple[dict[Buffer, int], list[Part]]]:
+        """Buffers that lie together, each with where it begins, and the parts that they take."""
+        groups = {
+            buffer: {buffer: 0}
+            for buffer in self.flow.buffers
+            if buffer.bytes and any(v.shape.memory_space == FAST_SPACE for v in buffer.values)
+        }
+        for join in filter(joins_pieces, self.timeline.slot if groups else ()):
+            wholes = [value.buffer for value in self.flow.leaves(join)]
+            pieces = [value.buffer for each in join.operands for value in self.flow.leaves(each)]
+            shift = 0
+            for piece in pieces if len(wholes) == 1 else ():
+                if wholes[0] in groups and piece is not wholes[0] and piece in groups:
+                    inside = groups.pop(piece).items()
+                    groups[wholes[0]].update((each, shift + at) for each, at in inside)
+                shift += piece.bytes
+        for shifts in groups.values():
+            parts = [
+                Part(shift, aligned(buffer.bytes, self.limits.alignment), *span)
+                for buffer, shift in shifts.items()
+                for span in merged(self._spans(buffer))
+            ]
+            if parts:
+                yield shifts, parts
+
+    def _spans(self, buffer: Buffer) -> Iterator[tuple[int, int]]:
+        for value in buffer.values:
+            if value.computation in self.timeline.gaps:
+                made, opcode = self.lives.made_at(value), value.instruction.opcode
+                is_argument = opcode is Op.PARAMETER and value.computation is self.module.entry
+                if is_argument or opcode is Op.CONSTANT:
+                    yield 0, len(self.timeline) - 1
+                yield made, self.lives.last_read.get(value, made)
+
+
+def _less(limit: int | None, used: int) -> int | None:
+    return None if limit is None else max(limit - used, 0)

@@ -1,0 +1,81 @@
+"""How many bytes of fast memory are in use in each slot."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import accumulate
+
+Span = tuple[int, int]
+"""The first and the last of some slots."""
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """The same slots as spans that do not touch, in order."""
+    union: list[Span] = []
+    for first, last in sorted(spans):
+        if union and first <= union[-1][1] + 1:
+            union[-1] = union[-1][0], max(last, union[-1][1])
+        else:
+            union.append((first, last))
+    return union
+
+
+def totals(length: int, loads: Iterable[tuple[int, int, int]]) -> list[int]:
+    """For each slot, the sum of the sizes of the (size, first, last) that cover it."""
+    steps = [0] * (length + 1)
+    for size, first, last in loads:
+        steps[first] += size
+        steps[last + 1] -= size
+    return list(accumulate(steps[:-1]))
+
+
+class Profile:
+    """Use only grows. Slots come in blocks, so that a long span costs the root of its length."""
+
+    def __init__(self, used: list[int], capacity: int) -> None:
+        self.capacity = capacity
+        self._shift = shift = max(len(used).bit_length() // 2, 4)
+        self._own = used
+        self._top = [max(used[at : at + (1 << shift)]) for at in range(0, len(used), 1 << shift)]
+        self._shared = [0] * len(self._top)
+        """What is added to every slot of a block. `_top` includes it."""
+
+    def fits(self, size: int, first: int, last: int) -> bool:
+        if first > last:
+            return True
+        shift, room, own, shared = self._shift, self.capacity - size, self._own, self._shared
+        low, high = first >> shift, last >> shift
+        if low == high:
+            return self._top[low] <= room or max(own[first : last + 1]) + shared[low] <= room
+        return (
+            max(self._top[low + 1 : high], default=0) <= room
+            and self.fits(size, first, (low + 1 << shift) - 1)
+            and self.fits(size, high << shift, last)
+        )
+
+    def add(self, size: int, first: int, last: int) -> None:
+        if first > last:
+            return
+        shift, top, shared = self._shift, self._top, self._shared
+        low, high = first >> shift, last >> shift
+        if low == high:
+            part = self._own[first : last + 1] = [n + size for n in self._own[first : last + 1]]
+            top[low] = max(top[low], max(part) + shared[low])
+            return
+        self.add(size, first, (low + 1 << shift) - 1)
+        self.add(size, high << shift, last)
+        for blocks in (top, shared):
+            blocks[low + 1 : high] = [n + size for n in blocks[low + 1 : high]]
+
+    def earliest(self, size: int, floor: int, gap: int) -> int:
+        """The first slot, `floor` or later, from which `size` more bytes fit up to `gap`."""
+        if self.fits(size, floor, gap - 1):
+            return floor
+        return bisect_left(range(gap), True, floor, key=lambda at: self.fits(size, at, gap - 1))
+
+    def latest(self, size: int, gap: int, ceiling: int) -> int:
+        """The last gap, `ceiling` or earlier, up to which `size` more bytes fit from `gap`."""
+        if self.fits(size, gap, ceiling - 1):
+            return ceiling
+        return bisect_left(range(ceiling), True, gap, key=lambda at: not self.fits(size, gap, at))

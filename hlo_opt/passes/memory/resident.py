@@ -1,0 +1,73 @@
+"""Cross-program prefetch: one weight stays in fast memory from each run to the next."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import Instruction, Op
+from hlo_opt.passes.memory.addresses import Part
+from hlo_opt.passes.memory.lives import Life, closure
+from hlo_opt.passes.memory.plan import Chunk, Transfer, bare_stay
+from hlo_opt.passes.memory.problem import Problem
+
+_NEEDED_SHARE = 0.6
+"""A weight whose last use comes earlier in the run than this makes room if memory is short."""
+
+_INDEX_FROM = {Op.GATHER: 1, Op.DYNAMIC_SLICE: 1, Op.DYNAMIC_UPDATE_SLICE: 2}
+
+
+def keep_a_weight(problem: Problem) -> None:
+    """Make the largest entry parameter that looks like a weight, and fits, resident."""
+    flow, entry = problem.flow, problem.module.entry
+    if problem.limits.prefetches == 0:
+        return
+    lives = [problem.lives.of[each] for each in flow.parameters(entry) if each in problem.lives.of]
+    aliased = {
+        flow.value(entry.parameters[alias.operand], alias.operand_index)
+        for alias in problem.module.attrs["input_output_alias"]
+    }
+    addresses = problem.addresses()
+    for life in sorted(lives, key=lambda life: -life.size):
+        if life.value in aliased or not _looks_like_a_weight(life):
+            continue
+        if runs := closure(*life.accesses[1:]):
+            chunk = list(map(bare_stay, runs))
+            parts = _schedule(problem, chunk)
+            if (offset := addresses.first_fit(parts)) is not None:
+                for stay in chunk:
+                    stay.offset, stay.life.is_taken = offset, True
+                problem.reserved.append((parts, offset))
+                problem.resident += chunk
+                return
+
+
+def _looks_like_a_weight(life: Life) -> bool:
+    """It is read, but never as an index or as the left operand of a dot or convolution."""
+    waiting = [(use.instruction, use.operand) for use in life.value.uses]
+    for reader, number in waiting:  # The list grows meanwhile.
+        if reader.opcode is Op.FUSION:
+            body = reader.callees[0]
+            waiting += _reads_of(body.parameters[number], body.instructions)
+            continue
+        is_left = number == 0 and reader.opcode in (Op.DOT, Op.CONVOLUTION)
+        if is_left or number >= _INDEX_FROM.get(reader.opcode, len(reader.operands)):
+            return False
+    return bool(waiting)
+
+
+def _reads_of(source: Instruction, readers: list[Instruction]) -> list[tuple[Instruction, int]]:
+    return [(r, n) for r in readers for n, operand in enumerate(r.operands) if operand is source]
+
+
+def _schedule(problem: Problem, chunk: Chunk) -> list[Part]:
+    """Time the transfers of the weight, and give what it takes."""
+    timeline, entry = problem.timeline, problem.module.entry
+    stay = next(each for each in chunk if each.fetches)
+    life, leaving = stay.life, timeline.gaps[entry][-1]
+    stay.is_resident = True
+    stay.fetches = [Transfer(life.ready, life.accesses[1].gap, 0, rank=-1)]
+    freed = stay.end + 1
+    refill = max(timeline.gap_ahead(entry, leaving, life.seconds), freed)
+    is_early = timeline.elapsed[freed] < _NEEDED_SHARE * timeline.elapsed[leaving]
+    if is_early and refill > freed and max(problem.demand()) > problem.limits.capacity:
+        stay.refill = Transfer(refill, leaving, life.seconds)
+        return [Part(0, life.size, 0, stay.end), Part(0, life.size, refill, leaving)]
+    return [Part(0, life.size, 0, leaving)]

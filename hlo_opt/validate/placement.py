@@ -1,0 +1,68 @@
+"""After memory space assignment the module has to run at the offsets of the side report."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from hlo_opt.analysis.placement import PASS_NAME
+from hlo_opt.analysis.transfers import transfer_of
+from hlo_opt.errors import HloError
+from hlo_opt.ir import Module, Op
+from hlo_opt.validate.buffers import difference_for, runs_of
+from hlo_opt.validate.change import Change, Difference, Finding
+
+_ASPECT = "placement"
+
+
+def check(change: Change) -> list[Finding]:
+    if change.pass_name != PASS_NAME:
+        return []
+    _check_entry(change.before, change.after)
+    _check_transfers(change)
+    _check_order(change)
+    placement = change.after.side_reports[PASS_NAME]
+    try:
+        given = runs_of(change.before, change.seed)[-1]
+        report = runs_of(change.after, change.seed, placement=placement)[-1]
+    except HloError as error:
+        return [Finding(_ASPECT, False, error.message)]
+    if report.hazard and given.verdict == report.verdict:
+        return [Finding(_ASPECT, False, f"the input has a hazard too ({given.verdict})")]
+    if report.hazard:
+        raise difference_for(change.after, report.hazard)
+    detail = f"{len(placement.allocations)} offsets in {placement.capacity} bytes, and no hazard"
+    return [Finding(_ASPECT, True, f"{detail} whenever the transfers take effect")]
+
+
+def _check_entry(before: Module, after: Module) -> None:
+    old, new = ([*each.entry.parameters, each.entry.root] for each in (before, after))
+    for was, now in zip(old, new, strict=True):
+        if [x.memory_space for _, x in was.shape.leaves] != [
+            x.memory_space for _, x in now.shape.leaves
+        ]:
+            raise Difference(f"the caller finds '{now.name}' in another space", now.position)
+
+
+def _check_transfers(change: Change) -> None:
+    known = {each.lineage for each in change.before.instructions() if transfer_of(each)}
+    for each in change.after.instructions():
+        movement = transfer_of(each)
+        if movement and each.lineage not in known and movement.source == movement.destination:
+            raise Difference(f"'{each.name}' does not leave its memory space", each.position)
+
+
+def _check_order(change: Change) -> None:
+    """The instructions that do work, and are still synchronous, have the order that they had."""
+    for computation in change.after.unfused_computations():
+        working = [each for each in computation.instructions if each.opcode not in _MAY_MOVE]
+        marked = [each for each in working if each.lineage]
+        for earlier, later in pairwise(marked):
+            if earlier.lineage > later.lineage:
+                message = f"'{earlier.name}' was scheduled after '{later.name}'"
+                raise Difference(message, earlier.position)
+
+
+_MAY_MOVE = frozenset(
+    {Op.PARAMETER, Op.CONSTANT, Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.BITCAST}
+    | {Op.COPY_START, Op.COPY_DONE, Op.ASYNC_START, Op.ASYNC_DONE}
+)
