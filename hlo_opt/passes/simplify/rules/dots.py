@@ -10,7 +10,7 @@ from hlo_opt.passes.simplify.laws import BITS, CONSTANTS, REALS, Context, law
 from hlo_opt.passes.simplify.terms import Dims, filled, pick, redo, reshape, splat
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     """An operand of a dot, and the part that each of its dimensions plays."""
 
     array: Instruction
@@ -19,13 +19,13 @@ class _Side(NamedTuple):
     free: Dims
     """In the order in which the result has them. A dot can only have them ascending."""
 
-    def untransposed(self) -> _Side:
+    def untransposed(self) -> Side:
         if self.array.opcode is not Op.TRANSPOSE:
             return self
         order = self.array.attrs["dimensions"]
-        return _Side(self.array.operands[0], *(pick(order, dims) for dims in self[1:]))
+        return Side(self.array.operands[0], *(pick(order, dims) for dims in self[1:]))
 
-    def unreshaped(self) -> _Side | None:
+    def unreshaped(self) -> Side | None:
         """This side before a reshape that touches only free dimensions which lie together."""
         if self.array.opcode is not Op.RESHAPE:
             return None
@@ -34,18 +34,18 @@ class _Side(NamedTuple):
         if not all(dim in places for dim in self.batch + self.contracting):
             return None
         batch, contracting = (tuple(places[dim] for dim in dims) for dims in self[1:3])
-        return _Side(source, batch, contracting, others(source.shape.rank, batch, contracting))
+        return Side(source, batch, contracting, others(source.shape.rank, batch, contracting))
 
 
-def sides_of(dot: Instruction) -> list[_Side]:
+def sides_of(dot: Instruction) -> list[Side]:
     sides = []
     for name, array in zip(("lhs", "rhs"), dot.operands, strict=True):
         batch, summed = dot.attrs[f"{name}_batch_dims"], dot.attrs[f"{name}_contracting_dims"]
-        sides.append(_Side(array, batch, summed, others(array.shape.rank, batch, summed)))
+        sides.append(Side(array, batch, summed, others(array.shape.rank, batch, summed)))
     return sides
 
 
-def _rebuilt(dot: Instruction, lhs: _Side, rhs: _Side, swapped: bool = False) -> Instruction:
+def rebuilt(dot: Instruction, lhs: Side, rhs: Side, swapped: bool = False) -> Instruction:
     dims = pick(lhs.array.shape.dims, lhs.batch + lhs.free) + pick(rhs.array.shape.dims, rhs.free)
     return redo(
         dot,
@@ -73,7 +73,7 @@ def dot_of_transpose(_: Context, op: Instruction) -> Instruction | None:
     """dot(transpose(x), y) => dot(x, y) if the free dimensions keep their order"""
     sides = sides_of(op)
     lhs, rhs = (new if ascending((new := old.untransposed()).free) else old for old in sides)
-    return None if [lhs, rhs] == sides else _rebuilt(op, lhs, rhs)
+    return None if [lhs, rhs] == sides else rebuilt(op, lhs, rhs)
 
 
 @law(Op.TRANSPOSE, on=Op.DOT)
@@ -93,7 +93,7 @@ def transposed_dot(context: Context, op: Instruction) -> Instruction | None:
         sides.append(side if ascending(side.free) else side.untransposed())
     if not all(ascending(side.free) for side in sides) or not context.only_use(dot):
         return None
-    return _rebuilt(dot, sides[swapped], sides[not swapped], swapped)
+    return rebuilt(dot, sides[swapped], sides[not swapped], swapped)
 
 
 @law(Op.RESHAPE, on=Op.DOT)
@@ -104,4 +104,4 @@ def dot_between_reshapes(context: Context, op: Instruction) -> Instruction | Non
     lhs, rhs = (side.unreshaped() or side for side in sides)
     if [lhs, rhs] == sides or not context.only_use(dot):
         return None
-    return reshape(_rebuilt(dot, lhs, rhs), op.shape.dims)
+    return reshape(rebuilt(dot, lhs, rhs), op.shape.dims)

@@ -19,7 +19,7 @@ from hlo_opt.passes.simplify.terms import (
     spread,
 )
 
-_IDEMPOTENT = (Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR)
+IDEMPOTENT = (Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR)
 
 
 def _is_single(op: Instruction) -> bool:
@@ -27,7 +27,7 @@ def _is_single(op: Instruction) -> bool:
     return op.shape.type is op.operands[0].shape.type
 
 
-def _neutral(opcode: Opcode | None, kind: ElementType) -> float | None:
+def neutral_of(opcode: Opcode | None, kind: ElementType) -> float | None:
     """The operand with which `opcode` gives back the other."""
     if opcode is None or (ends := extremes(kind)) is None:
         return None
@@ -39,7 +39,7 @@ def _neutral(opcode: Opcode | None, kind: ElementType) -> float | None:
 def _in_any_order(op: Instruction, context: Context) -> bool:
     opcode = combiner(op)
     is_associative = op.shape.type in BITS or context.fast_math
-    return opcode in _IDEMPOTENT or (is_associative and opcode in (Op.ADD, Op.MULTIPLY, Op.XOR))
+    return opcode in IDEMPOTENT or (is_associative and opcode in (Op.ADD, Op.MULTIPLY, Op.XOR))
 
 
 @law(Op.REDUCE, when=lambda op: _is_single(op) and not op.operands[0].shape.size)
@@ -62,7 +62,7 @@ def reduce_one_element(context: Context, op: Instruction) -> Instruction | None:
     if opcode is Op.ADD and kind.is_float and splat(init) == 0:
         is_neutral = is_exactly(init, -0.0) or context.fast_math or never_minus_zero(x)
     else:
-        is_neutral = splat(init) is not None and splat(init) == _neutral(opcode, kind)
+        is_neutral = splat(init) is not None and splat(init) == neutral_of(opcode, kind)
     return reshape(x, op.shape.dims) if is_neutral else None
 
 
@@ -121,7 +121,7 @@ def reduce_twice(context: Context, op: Instruction) -> Instruction | None:
         return None
     x, other = inner.operands
     opcode = combiner(op)
-    is_neutral = opcode in _IDEMPOTENT or splat(init) == _neutral(opcode, op.shape.type)
+    is_neutral = opcode in IDEMPOTENT or splat(init) == neutral_of(opcode, op.shape.type)
     if combiner(inner) is not opcode or not is_neutral or not same_value(init, other):
         return None
     first = inner.attrs["dimensions"]
@@ -150,7 +150,7 @@ def reduce_of_broadcast(context: Context, op: Instruction) -> Instruction | None
     if inner.opcode is not Op.BROADCAST or not context.only_use(inner):
         return None
     x, mapping, dims = inner.operands[0], inner.attrs["dimensions"], op.attrs["dimensions"]
-    if not ascending(mapping) or not (set(dims) <= set(mapping) or combiner(op) in _IDEMPOTENT):
+    if not ascending(mapping) or not (set(dims) <= set(mapping) or combiner(op) in IDEMPOTENT):
         return None
     kept = others(inner.shape.rank, dims)
     places = tuple(kept.index(dim) for dim in mapping if dim in kept)
