@@ -35,13 +35,20 @@ def rule(*opcodes: Opcode) -> Callable[[Rewrite], Rule]:
 def apply_rules(
     module: Module, rules: Iterable[Rule], computations: Iterable[Computation] | None = None
 ) -> bool:
-    """Sweep each computation once, and say whether a rule fired. By default fusions are skipped.
+    """Sweep each computation once, and say whether a rule fired. By default, the open ones.
 
     New instructions get names, metadata and the place of the one that they replace, and are tried
     in their turn. What a replacement leaves unused goes. A replacement is declined if it would
     lose a control edge, a sharding or a layout that matters.
     """
     return Sweep(module, rules).run_all(computations)
+
+
+def open_computations(module: Module) -> list[Computation]:
+    """All but the bodies of fusions and of asynchronous operations, whose form is relied on."""
+    callers = [each for c in module.computations for each in c.instructions if each.callees]
+    closed = {each.callees[0] for each in callers if each.opcode in (Op.FUSION, Op.ASYNC_START)}
+    return [each for each in module.computations if each not in closed]
 
 
 def remove_unused(
@@ -128,7 +135,7 @@ class Sweep:
         return held_by_control_edges(computation)
 
     def run_all(self, computations: Iterable[Computation] | None = None) -> bool:
-        chosen = self.module.unfused_computations() if computations is None else computations
+        chosen = open_computations(self.module) if computations is None else computations
         return any([self.run(computation) for computation in chosen])  # noqa: C419 - run them all
 
     def run(self, computation: Computation, watch: set[Instruction] | None = None) -> bool:

@@ -25,6 +25,11 @@ def copy_with_private_callees(module: Module, computation: Computation) -> Compu
     return copies[0]
 
 
+def modest_growth(module: Module) -> int:
+    """How many instructions a pass that is meant to clean up may add by copying callees."""
+    return min(20_000 + 4 * module.instruction_count(), MAX_GROWTH // 2)
+
+
 def refuse_explosion(module: Module, copies: Counter[Computation]) -> None:
     """Raise if having this many of each computation would add more than `MAX_GROWTH`."""
     growth = {each: (count - 1) * len(each.instructions) for each, count in copies.items() if count}

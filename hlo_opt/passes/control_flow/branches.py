@@ -25,15 +25,14 @@ def _decided(editor: Editor, op: Instruction) -> Instruction | None:
     """A call of the branch that is sure to run. An index out of range means the last."""
     branches = list(zip(op.callees, op.operands[1:], strict=True))
     choice = splat(without_copies(op.operands[0]))
-    if not editor.may_inline(op):
-        return None
     if len(set(branches)) == 1:
-        return editor.call(*branches[0])
-    if choice is None:
+        choice = 0
+    elif choice is None:
         return None
-    if isinstance(choice, bool):
-        return editor.call(*branches[not choice])
-    return editor.call(*branches[choice if 0 <= choice < len(branches) else -1])
+    elif isinstance(choice, bool):
+        choice = int(not choice)
+    callee, operand = branches[choice if 0 <= choice < len(branches) else -1]
+    return editor.call(callee, operand) if editor.make_room(op, callee) else None
 
 
 def with_fewer_results(editor: Editor, op: Instruction) -> Instruction | None:

@@ -9,11 +9,11 @@ from functools import partial
 from hlo_opt.build import element, tuple_of
 from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode, Shape, tuple_shape
 from hlo_opt.passes.calls.inline import expand, has_binding_labels
-from hlo_opt.passes.calls.unshare import copy_with_private_callees
+from hlo_opt.passes.calls.unshare import copy_with_private_callees, modest_growth
 from hlo_opt.passes.cleanup.tuples import RULES as TUPLE_RULES
 from hlo_opt.passes.cleanup.tuples import forward_element
 from hlo_opt.passes.control_flow.loops import elements_read
-from hlo_opt.rewrite import Rule, Sweep, remove_unused
+from hlo_opt.rewrite import Rule, Sweep, open_computations, remove_unused
 
 Edit = Callable[["Editor", Instruction], Instruction | None]
 """Like a rule, but it may change the callees, which it first makes its `own`."""
@@ -30,17 +30,21 @@ class Editor(Sweep):
         rules = [Rule((opcode,), partial(self._offer, edit)) for opcode, edit in edits.items()]
         super().__init__(module, [*rules, Rule((Op.GET_TUPLE_ELEMENT,), self._take_apart)])
         self._opcodes = set(edits)
+        self._most_shared = modest_growth(module)
         self._callers: Counter[Computation] = Counter()
         self._wanted: dict[Instruction, set[int] | None] = {}
         self._results: set[Instruction] = set()
+        self._sizes: dict[Computation, int] = {}
+        self.room = modest_growth(module)
+        """How many more instructions may be added by copying callees."""
         self.changed: dict[Computation, None] = {}
         """The computations that were edited."""
         self.calls: set[Instruction] = set()
         """The calls that were made to be inlined."""
 
     def edit_module(self) -> bool:
-        self.changed, self.calls = {}, set()
-        computations = self.module.unfused_computations()
+        self.changed, self.calls, self._sizes = {}, set(), {}
+        computations = open_computations(self.module)
         uncalled = self.module.uncalled_computations()
         self._callers = Counter(each for c in self.module.computations for each in c.callees())
         self._callers[self.module.entry] += 1
@@ -64,8 +68,13 @@ class Editor(Sweep):
         return bool(targets)
 
     def _offer(self, edit: Edit, target: Instruction) -> Instruction | None:
-        new = edit(self, target) if target in self._wanted else None
-        if new is not None:
+        if target not in self._wanted:
+            return None
+        # Each caller of a shared callee reads all of it, and may come to copy it.
+        shared = [callee for callee in target.callees if self._callers[callee] > 1]
+        if any(self._callers[each] * len(each.instructions) > self._most_shared for each in shared):
+            return None
+        if (new := edit(self, target)) is not None:
             self._results.add(new)
         return new
 
@@ -84,7 +93,9 @@ class Editor(Sweep):
         """`callee` to be changed: itself, or a copy if somebody else calls it too."""
         if self._callers[callee] > 1:
             self._callers[callee] -= 1
-            callee = copy_with_private_callees(self.module, callee)
+            original, callee = callee, copy_with_private_callees(self.module, callee)
+            pairs = zip(original.instructions, callee.instructions, strict=True)
+            self.calls.update([copy for each, copy in pairs if each in self.calls])
             self._callers.update([callee, *callee.callees()])
         self.changed[callee] = None
         return callee
@@ -94,9 +105,22 @@ class Editor(Sweep):
         new.name = self.module.fresh_name(new.opcode.name)
         return new.stands_for(origin)
 
-    def may_inline(self, op: Instruction) -> bool:
-        """Whether `op` says nothing that the instructions of its callees could not."""
-        return "sharding" not in op.attrs and not has_binding_labels(op)
+    def make_room(self, op: Instruction, callee: Computation, times: int = 1) -> bool:
+        """Whether `op` may become `times` copies of `callee`; if so, they are counted as made."""
+        if "sharding" in op.attrs or has_binding_labels(op):
+            return False
+        growth = max(times - (self._callers[callee] == 1), 0) * self.inlined_size(callee)
+        if growth > self.room:
+            return False
+        self.room -= growth
+        return True
+
+    def inlined_size(self, callee: Computation) -> int:
+        """The size of `callee` once the calls that this sweep made in it are inlined."""
+        if callee not in self._sizes:
+            inner = (self._sizes[x.callees[0]] for x in callee.instructions if x in self.calls)
+            self._sizes[callee] = len(callee.instructions) + sum(inner)
+        return self._sizes[callee]
 
     def call(self, callee: Computation, operand: Instruction) -> Instruction:
         """A call that is to be inlined."""

@@ -56,11 +56,14 @@ def sink_constants(module: Module) -> bool:
     return _repeat(module, {Op.WHILE: partial(with_less_state, sinks=is_constant)})
 
 
-def simplify_control_flow(module: Module, effects: Effects) -> list[Computation]:
-    """One round of the edits of loops and branches; list the computations that changed."""
-    changed = stop_dead_updates(module, effects)
-    editor = Editor(module, {Op.WHILE: _simplify_loop, Op.CONDITIONAL: simplify_conditional})
-    editor.effects = effects
+def control_flow_editor(module: Module) -> Editor:
+    """The edits of `simplify-while-loops` and `simplify-conditional` together."""
+    return Editor(module, {Op.WHILE: _simplify_loop, Op.CONDITIONAL: simplify_conditional})
+
+
+def edit_once(editor: Editor) -> list[Computation]:
+    """One round of its edits; list the computations that changed."""
+    changed = stop_dead_updates(editor.module, editor.effects)
     editor.edit_module()
     return [*changed, *editor.changed]
 

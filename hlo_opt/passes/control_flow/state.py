@@ -20,13 +20,15 @@ Sinks = Callable[[Instruction], bool]
 def without_loop(editor: Editor, loop: Instruction) -> Instruction | None:
     """A loop of no trips is its operand, and a loop of one is a call of its body."""
     condition, body = loop.callees
-    if editor.effects.inside(condition) or not editor.may_inline(loop):
+    if editor.effects.inside(condition):
         return None
     trips = trip_count(loop, most_steps=1)
-    if trips == 0 and not editor.effects.inside(body):
+    if trips == 0 and not editor.effects.inside(body) and "sharding" not in loop.attrs:
         return loop.operands[0]
     is_kept = loop.attrs["frontend_attributes"].get(_KEEP_SINGLE_TRIP) == "true"
-    return editor.call(body, loop.operands[0]) if trips == 1 and not is_kept else None
+    if trips == 1 and not is_kept and editor.make_room(loop, body):
+        return editor.call(body, loop.operands[0])
+    return None
 
 
 _KEEP_SINGLE_TRIP = "skip-simplify-while-loops_trip-count-one"

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from hlo_opt.build import scalar, tuple_of
-from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.calls.unshare import MAX_GROWTH
 from hlo_opt.passes.control_flow.editor import Editor, elements_of
 from hlo_opt.passes.control_flow.trips import tested_counter, trip_count
@@ -22,32 +22,22 @@ def run(
     max_trips: Annotated[int, "The most trips of a loop that is unrolled."] = 64,
     max_instructions: Annotated[int, "The most instructions that one loop may become."] = 10_000,
 ) -> bool:
-    sizes: dict[Computation, int] = {}
-    room = MAX_GROWTH
-
     def unroll(editor: Editor, loop: Instruction) -> Instruction | None:
-        nonlocal room
         condition, body = loop.callees
         trips = trip_count(loop)
-        if trips is None or trips > max_trips or not editor.may_inline(loop):
+        if (
+            trips is None
+            or trips > max_trips
+            or trips * editor.inlined_size(body) > max_instructions
+        ):
             return None
         if editor.effects.inside(condition) or (editor.effects.inside(body) and not trips):
             return None
-        size = trips * _unrolled_size(editor, body, sizes)
-        if size > min(max_instructions, room):
-            return None
-        room -= size
-        return _trips(editor, loop, trips)
+        return _trips(editor, loop, trips) if editor.make_room(loop, body, trips) else None
 
-    return Editor(module, {Op.WHILE: unroll}).edit_module()
-
-
-def _unrolled_size(editor: Editor, body: Computation, sizes: dict[Computation, int]) -> int:
-    """The size of `body` once the calls that stand for its own loops are inlined."""
-    if body not in sizes:
-        inner = (sizes[each.callees[0]] for each in body.instructions if each in editor.calls)
-        sizes[body] = len(body.instructions) + sum(inner)
-    return sizes[body]
+    editor = Editor(module, {Op.WHILE: unroll})
+    editor.room = MAX_GROWTH
+    return editor.edit_module()
 
 
 def _trips(editor: Editor, loop: Instruction, trips: int) -> Instruction:

@@ -8,9 +8,12 @@ the fewest reshapes. Calls stay if copying their callees would make the module s
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from hlo_opt.ir import Computation, Instruction, Module, Op
 from hlo_opt.passes.calls import deduplicate
 from hlo_opt.passes.calls.inline import Inliner, expand, expandable, is_inlinable
+from hlo_opt.passes.calls.unshare import modest_growth
 from hlo_opt.passes.cleanup import dce
 from hlo_opt.passes.cleanup.tuples import RULES as TUPLE_RULES
 from hlo_opt.passes.simplify.algsimp import FastMath
@@ -20,6 +23,10 @@ from hlo_opt.passes.simplify.regions import reshape_regions
 from hlo_opt.passes.simplify.rules import load_laws
 from hlo_opt.passes.simplify.simplifier import MOST_SWEEPS, Simplifier
 from hlo_opt.progress import report_progress
+from hlo_opt.rewrite import open_computations
+
+_Edited = tuple[list[Computation], dict[Computation, dict[int, Range]]]
+"""The computations that changed, and the ranges of the counters in each loop body."""
 
 _MOST_ROUNDS = 20
 """Real modules settle in three. The limit keeps the time linear however deep loops nest."""
@@ -29,24 +36,17 @@ def run(module: Module, *, fast_math: FastMath = False) -> bool:
     laws = [*load_laws(fast_math).values(), element_of_constant, fold]
     simplifier = Simplifier(module, laws, TUPLE_RULES, fast_math=fast_math, merge=True)
     changed = deduplicate.run(module) | _inline(module, simplifier) | dce.run(module)
-    has_control_flow = any(x.opcode in (Op.WHILE, Op.CONDITIONAL) for x in module.instructions())
+    edit_control_flow = _control_flow_step(module, simplifier)
     # For each computation that needs no more work, what it called and could assume at the time.
     settled: dict[Computation, object] = {}
-    ranges: dict[Computation, dict[int, Range]] = {}
     for _ in range(_MOST_ROUNDS):
-        edited = []
-        if has_control_flow:
-            from hlo_opt.passes.control_flow.simplify import simplify_control_flow
-            from hlo_opt.passes.control_flow.trips import ranges_in_bodies
-
-            edited = simplify_control_flow(module, simplifier.effects)
-            ranges = ranges_in_bodies(module)
+        edited, ranges = edit_control_flow() if edit_control_flow else ([], {})
         for computation in edited:
             settled.pop(computation, None)
         progress = bool(edited)
-        computations = module.unfused_computations()
+        computations = open_computations(module)
         for done, each in enumerate(computations):
-            if settled.get(each) != (each.callees(), ranges.get(each)):
+            if each not in settled or settled[each] != (each.callees(), ranges.get(each)):
                 report_progress(done, len(computations))
                 progress |= _settle(simplifier, each, ranges.get(each, {}))
                 settled[each] = each.callees(), ranges.get(each)
@@ -56,9 +56,22 @@ def run(module: Module, *, fast_math: FastMath = False) -> bool:
         if simplifier.final_layouts:
             dce.run(module)
         module.remove_unreachable_computations()
-        if not (deduplicate.run(module) or has_control_flow):
+        if not (deduplicate.run(module) or edit_control_flow):
             break
     return changed
+
+
+def _control_flow_step(module: Module, simplifier: Simplifier) -> Callable[[], _Edited] | None:
+    """What edits the loops and branches once. Without any, their code is not even imported."""
+    callers = (each for c in module.computations for each in c.instructions if each.callees)
+    if not any(each.opcode in (Op.WHILE, Op.CONDITIONAL) for each in callers):
+        return None
+    from hlo_opt.passes.control_flow.simplify import control_flow_editor, edit_once
+    from hlo_opt.passes.control_flow.trips import ranges_in_bodies
+
+    editor = control_flow_editor(module)
+    editor.effects = simplifier.effects
+    return lambda: (edit_once(editor), ranges_in_bodies(module))
 
 
 def _settle(simplifier: Simplifier, computation: Computation, ranges: dict[int, Range]) -> bool:
@@ -88,7 +101,7 @@ def _inline(module: Module, simplifier: Simplifier) -> bool:
     calls: dict[Computation, list[Instruction]] = {}
     for site in sites:
         calls.setdefault(site.callees[0], []).append(site)
-    room = 20_000 + 4 * module.instruction_count()
+    room = modest_growth(module)
     inliner = Inliner(module, sites)
     changed = False
     for callee in module.computations:

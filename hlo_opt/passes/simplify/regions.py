@@ -39,8 +39,8 @@ def reshape_regions(
 ) -> set[Instruction]:
     """Try the regions beside each reshape, or else those beside what is `near`.
 
-    Nothing `fixed` is changed or looked through. The result is what has changed: the reshapes
-    among it are for a sweep to cancel.
+    Nothing `fixed` is changed or looked through. The result is what has changed, with its inputs.
+    The new reshapes among it are for a sweep to cancel.
     """
     instructions = computation.instructions
     reshapes = [x for x in instructions if x.opcode is Op.RESHAPE and x not in fixed]
@@ -59,7 +59,7 @@ def reshape_regions(
             placed.append(each)
             if each in added:
                 placed += added[each]
-    return mover.touched
+    return mover.touched | added.keys()
 
 
 class _Mover:
@@ -76,7 +76,8 @@ class _Mover:
         self.free = {
             x
             for x in computation.instructions
-            if x.opcode in _FREE and x.operands[0].shape.dims == x.shape.dims == x.operands[-1].shape.dims
+            if x.opcode in _FREE
+            and x.operands[0].shape.dims == x.shape.dims == x.operands[-1].shape.dims
         } - fixed
         """What could be in a region, and is in none so far."""
         self.touched: set[Instruction] = set()

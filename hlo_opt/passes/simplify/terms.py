@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
-from math import copysign
+from math import copysign, prod
 from typing import Any
 
 from hlo_opt.ir import (
@@ -30,6 +30,8 @@ Dims = tuple[int, ...]
 
 FEW = 16
 """A constant of no more elements may be written out again in another shape or type."""
+
+_MOST_EMPTY_ROWS = 1024
 
 shape_of = cache(array_shape)
 """The plain shape of a type and a tuple of sizes."""
@@ -81,6 +83,18 @@ def either_order(op: Instruction) -> tuple[tuple[Instruction, Instruction], ...]
 def from_bytes(kind: ElementType, dims: Dims, data: bytes) -> Instruction:
     shape = shape_of(kind, dims)
     return Instruction(Op.CONSTANT, shape, [], _attrs(literal=Literal(shape, data)))
+
+
+def nothing(like: Instruction) -> Instruction | None:
+    """The plainest array like the empty `like`; None if that is plain already."""
+    kind, dims = like.shape.type, like.shape.dims
+    if like.opcode is Op.CONSTANT:
+        return None
+    if prod(dims[: dims.index(0)]) <= _MOST_EMPTY_ROWS:
+        return from_bytes(kind, dims, b"")
+    # As a constant it would be printed with a `{}` for every row.
+    is_plain = like.opcode is Op.BROADCAST and splat(like) is not None
+    return None if is_plain else spread(from_bytes(kind, (), bytes(kind.bytes)), dims)
 
 
 def filled(like: Instruction, value: Any) -> Instruction:

@@ -5,43 +5,42 @@ Parameters stay, but are no longer read. Whatever has an effect or a control edg
 
 from __future__ import annotations
 
-from hlo_opt.build import constant
-from hlo_opt.ir import ASYNC_OPS, Instruction, Literal, Module, Op
-from hlo_opt.rewrite import Plan, Sweep
+from hlo_opt.ir import ASYNC_OPS, Computation, Instruction, Module
+from hlo_opt.passes.simplify.laws import is_empty
+from hlo_opt.passes.simplify.terms import nothing
+from hlo_opt.rewrite import Plan, Sweep, new_instructions, open_computations
 
 
-def _empty_constant(x: Instruction) -> Instruction:
-    new = constant(Literal(x.shape.plain, b""))
-    new.shape = x.shape
+def run(module: Module) -> bool:
+    sweep = _Emptying(module)
+    changed = sweep.run_all()
+    for computation in open_computations(module):
+        changed |= _stop_reading_parameters(sweep, computation)
+    return changed
+
+
+def _emptied(x: Instruction) -> Instruction | None:
+    new = nothing(x) if is_empty(x) and x.shape.is_static else None
+    if new is not None:
+        new.shape = x.shape
     return new
-
-
-def _is_empty(x: Instruction) -> bool:
-    return x.shape.is_array and x.shape.is_static and not x.shape.size
 
 
 class _Emptying(Sweep):
     def plan(self, instruction: Instruction) -> Plan:
-        opcode = instruction.opcode
-        stays = opcode is Op.CONSTANT or opcode in ASYNC_OPS or self.effects.of(instruction)
-        return Plan([_empty_constant] if _is_empty(instruction) and not stays else [])
+        stays = instruction.opcode in ASYNC_OPS or self.effects.of(instruction)
+        return Plan([_emptied] if is_empty(instruction) and not stays else [])
 
 
-def run(module: Module) -> bool:
-    changed = _Emptying(module).run_all()
-    for computation in module.unfused_computations():
-        unread = {x for x in computation.parameters if _is_empty(x) and "sharding" not in x.attrs}
-        if not unread:
-            continue
-        users = computation.users()
-        new = {
-            x: _empty_constant(x).stands_for(x)
-            for x in computation.parameters
-            if x in unread and users[x]
-        }
-        for each in new.values():
-            each.name = module.fresh_name("constant")
-        computation.replace_uses(new)
-        computation.instructions[:0] = new.values()
-        changed |= bool(new)
-    return changed
+def _stop_reading_parameters(sweep: Sweep, computation: Computation) -> bool:
+    empty = [x for x in computation.parameters if is_empty(x) and "sharding" not in x.attrs]
+    if not empty:
+        return False
+    users, held = computation.users(), sweep.hold(computation)
+    constants = {x: new for x in empty if users[x] and x not in held and (new := _emptied(x))}
+    for parameter, constant in constants.items():
+        for each in new_instructions(constant):
+            each.stands_for(parameter).name = sweep.module.fresh_name(each.opcode.name)
+    computation.replace_uses(constants)
+    computation.restore_order()
+    return bool(constants)

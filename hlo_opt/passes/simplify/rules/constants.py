@@ -21,6 +21,7 @@ from hlo_opt.passes.simplify.terms import (
     FEW,
     filled,
     from_bytes,
+    nothing,
     number,
     redo,
     scalar_in,
@@ -36,7 +37,7 @@ _COMPUTING += [Op.DYNAMIC_UPDATE_SLICE]
 @law(*_COMPUTING, when=is_empty)
 def empty_array(_: Context, op: Instruction) -> Instruction | None:
     """An array without elements => a constant"""
-    return from_bytes(op.shape.type, op.shape.dims, b"")
+    return nothing(op)
 
 
 @law(Op.CONSTANT, when=lambda op: op.shape.size > 1 and splat(op) is not None)

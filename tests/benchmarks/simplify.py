@@ -1,0 +1,55 @@
+"""What `simplify` leaves, and how long it takes, beside XLA's clean-up.
+
+XLA runs `call-inliner`, then the passes in CLEANUP until none changes anything. Sizes count the
+instructions of all computations; `exact` and `fast-math` are ours over XLA's. Times are the
+seconds of the passes alone, each side in a child process of its own.
+
+The second table has the CPU seconds of `simplify` on modules that are extreme in one way.
+"""
+
+import gc
+from statistics import geometric_mean
+
+import hlo_opt
+from tests.benchmarks.common import capped, corpus, oracle, show_table, timed
+from tests.passes.simplify.extremes import EXTREMES
+
+CLEANUP = """dce cse algsimp constant_folding tuple-simplifier simplify-while-loops
+computation-deduplicator""".split()
+
+
+def theirs(text):
+    xla = oracle()
+    module = xla.parse(text)
+    seconds = xla.run_pass("call-inliner", module)[1]
+    for _ in range(25):
+        results = [xla.run_pass(name, module) for name in CLEANUP]
+        seconds += sum(spent for _, spent in results)
+        if not any(changed for changed, _ in results):
+            break
+    return xla.instruction_count(module), seconds
+
+
+def ours(text, passes="simplify"):
+    gc.disable()  # As good as the command does.
+    module = hlo_opt.parse(text)
+    _, seconds = timed(lambda: hlo_opt.run_passes(module, passes, verify=False))
+    return module.instruction_count(), seconds
+
+
+def main() -> None:
+    rows = []
+    for path in corpus("jax/*.before.hlo", "models/*.hlo"):
+        text = path.read_text()
+        (size, their_time), (exact, our_time) = capped(theirs, text), capped(ours, text)
+        fast, _ = capped(ours, text, "simplify{fast-math=true}")
+        rows.append((path.name, size, exact, exact / size, fast / size, their_time, our_time))
+    means = [geometric_mean(row[column] for row in rows) for column in (3, 4)]
+    titles = ["module", "XLA", "ours", "exact", "fast-math", "XLA s", "ours s"]
+    show_table(titles, [*rows, ("geometric mean", "", "", *means, "", "")])
+
+    rows = []
+    for name, write in EXTREMES.items():
+        small, large = (capped(ours, write(size))[1] for size in (20_000, 200_000))
+        rows.append((name, small, large, large / small))
+    show_table(["extreme", "20,000", "200,000", "growth"], rows)

@@ -1,0 +1,108 @@
+import subprocess
+import sys
+
+import pytest
+
+import hlo_opt
+from tests.passes.simplify.notation import Scope, assert_same_bits, opcodes, outline
+
+
+def folded(expression):
+    before = Scope().module(expression)
+    after = before.clone()
+    hlo_opt.run_passes(after, "constant_folding")
+    return before, after
+
+
+@pytest.mark.parametrize(
+    ("expression", "result"),
+    [
+        ("add(multiply(s8([100, 2]), 2), s8([0, 1]))", "s8([-56, 5])"),
+        ("divide(f32([1, -1]), -0.0)", "f32([-inf, inf])"),
+        ("abs(f32(-0.0))", "f32(0.0)"),
+        ("convert(f32([1e10, -1.5]), s32)", "s32([2**31 - 1, -1])"),
+        ("exponential(f32([0, 1]))", "f32([1, 2.718281828459045])"),
+        ("sqrt(f64(2))", "f64(2**0.5)"),
+        ("read(f32([1, nan, 3]), (2,), 7)", "f32([nan, 3])"),
+        ("add(s32([5, 5, 7]), iota(s32, (3,), 0))", "s32([5, 6, 9])"),
+        ("reduce('add', f32([[1, 2], [3, 4]]), 0, 1)", "f32([3, 7])"),
+        ("dot(f32([[1, 0.5]]), f32([2, -4]), [1], [0])", "f32([0])"),
+        ("sort(s32([3, 1, 2]), 0)", "s32([1, 2, 3])"),
+        ("topk(s32([3, 9]), k=1, largest=True)", "tuple(s32([9]), s32([1]))"),
+        ("multiply(c64([1j, 2]), c64([1j, 1j]))", "c64([-1, 2j])"),
+    ],
+)
+def test_folds(expression, result):
+    before, after = folded(expression)
+    assert outline(after.entry.root) == outline(Scope().module(result).entry.root)
+    assert_same_bits(before, after, seeds=[0])
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "subtract(f32([inf, 1]), inf)",
+        "exponential(f64(1))",
+        "abs(c64(1 + 2j))",
+        "dot(f32([1e30, 1, -1e30]), f32([1, 1, 1]), [0], [0])",
+        "reduce('power', f32([2, 3]), 1.5, 0)",
+    ],
+)
+def test_what_platforms_may_disagree_on_stays(expression):
+    before, after = folded(expression)
+    assert opcodes(after) == opcodes(before)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "write(f32(3, 6000, 6000), f32([[8]]), 17, 29)",
+        "pad(f32([1, 2]), 0, (0, 1000))",
+        "broadcast(f32([1, 2]), (1000, 2), 1)",
+        "add(broadcast(f32([1, 2]), (1000, 2), 1), 1)",
+        "join(0, *[f32([1, 2])] * 100)",
+        "dot(f32([1, 2] * 20), f32([1, 3] * 20), [], [])",
+        "negate(iota(s32, (100,), 0))",
+        "reduce('add', f32(1, 10**6, 10**6), 0, 0, 1)",
+        "tuple(c := f32([1, 2] * 600), negate(c))",
+        "convert(s8([1, 2] * 600), f64)",
+    ],
+)
+def test_literals_do_not_grow_and_large_broadcasts_are_not_walked(expression):
+    before, after = folded(expression)
+    assert opcodes(after) == opcodes(before)
+
+
+def test_work_on_a_huge_broadcast_is_done_on_its_scalar():
+    _, after = folded("add(f32(1, 10**6, 10**6), 2)[:5, :7]")
+    assert outline(after.entry.root) == outline(Scope().module("f32(3, 5, 7)").entry.root)
+
+
+@pytest.mark.parametrize("passes", ["constant_folding", "algsimp", "simplify{fast-math=true}"])
+@pytest.mark.parametrize(
+    "work", ["subtract(a, b)", "add(a, a)", "slice(a), slice={[0:12]}", "reshape(m)", "convert(i)"]
+)
+def test_elided_constants_are_never_given_values(passes, work):
+    text = f"""ENTRY e {{ a = f32[12] constant({{...}})
+        b = f32[12] constant({{...}})
+        m = f32[3,4] constant({{...}})
+        i = s32[12] constant({{...}})
+        ROOT r = f32[12] {work} }}"""
+    printed = hlo_opt.optimize(text, passes)
+    assert printed.count("constant(") == printed.count("constant({...})") > 0
+
+
+def test_an_element_of_a_constant_tuple(optimize):
+    text = """ENTRY e { t = (s32[], f32[2]) constant((7, {1, 2}))
+        ROOT r = f32[2] get-tuple-element(t), index=1 }"""
+    assert optimize("constant_folding", text).entry.root.attrs["literal"].values() == [1, 2]
+
+
+def test_numpy_is_loaded_only_to_fold():
+    code = """if True:
+        import sys, hlo_opt
+        hlo_opt.optimize('''ENTRY e { x = bf16[] parameter(0)
+            c = f32[] constant(3) n = f32[] negate(c) k = bf16[] convert(n)
+            ROOT r = bf16[] multiply(x, k) }''', "simplify")
+        sys.exit("numpy" in sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], check=True)

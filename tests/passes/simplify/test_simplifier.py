@@ -1,0 +1,132 @@
+"""What the rules must respect: layouts, memory spaces, shardings, barriers, edges and buffers."""
+
+import pytest
+
+import hlo_opt
+from tests.support import count, expression, find
+
+BOTH = pytest.mark.parametrize("passes", ["algsimp", "simplify"])
+SPLIT = "sharding={devices=[2,1]0,1}"
+
+
+def entry(lines, header="", before=""):
+    body = f"x = f32[2,3] parameter(0); {lines}".replace(";", "\n")
+    return f"HloModule m{header}\n{before}\nENTRY main {{ {body} }}"
+
+
+def scheduled(lines, before=""):
+    return entry(lines, ", is_scheduled=true", before)
+
+
+def twice(first="f32[2,3] negate(x)", second="f32[2,3] negate(a)"):
+    return f"a = {first}; b = {second}; ROOT r = f32[2,3] sine(b)"
+
+
+UPDATE = "u = f32[1,3] parameter(1); i = s32[] parameter(2)"
+KEPT = {
+    "barrier": entry("n = f32[2,3] negate(x);" + twice("f32[2,3] opt-barrier(n)")),
+    "inner sharding": entry(twice(f"f32[2,3] negate(x), {SPLIT}")),
+    "outer sharding": entry(twice(second=f"f32[2,3] negate(a), {SPLIT}")),
+    "inner edge": entry(twice("f32[2,3] negate(x), control-predecessors={x}")),
+    "outer edge": entry(twice(second="f32[2,3] negate(a), control-predecessors={x}")),
+    "mixed precision": entry(twice("bf16[2,3] negate(x)")),
+    "config": entry(twice('f32[2,3] negate(x), backend_config="mine"')),
+    "host copy": entry(twice("f32[2,3]{1,0:S(5)} copy(x)", "f32[2,3] copy(a)")),
+    "copy that transposes": scheduled("a = f32[2,3]{0,1} copy(x); r = f32[2,3]{0,1} sine(a)"),
+    "copy that tiles": scheduled("a = f32[2,3]{1,0:T(2,2)} copy(x); r = f32[2,3] sine(a)"),
+    "copy to the result": scheduled("r = f32[2,3] copy(x)"),
+    "bitcast of a copy": entry("a = f32[2,3]{0,1} copy(x); r = f32[6] bitcast(a)"),
+    "layouts of reshapes": scheduled("a = f32[6] reshape(x); r = f32[3,2]{0,1} reshape(a)"),
+    "copy before an update": scheduled(
+        f"{UPDATE}; c = f32[2,3] copy(x); r = f32[2,3] dynamic-update-slice(c, u, i, i)"
+    ),
+    "read before an update": scheduled(
+        f"{UPDATE}; c = f32[2,3] sine(x); a = f32[2,3] negate(c);"
+        "w = f32[2,3] dynamic-update-slice(c, u, i, i); b = f32[2,3] negate(a);"
+        "r = f32[2,3] power(w, b)"
+    ),
+    "dynamic size": entry(
+        "n = s32[] parameter(1); d = f32[<=2,3] set-dimension-size(x, n), dimensions={0};"
+        "r = s32[] get-dimension-size(d), dimensions={0}"
+    ),
+    "fusion": entry(
+        "r = f32[2,3] fusion(x), kind=kLoop, calls=f",
+        before=f"f {{ x = f32[2,3] parameter(0); {twice()} }}".replace(";", "\n"),
+    ),
+    "asynchronous copy": entry(
+        "s = ((f32[2,3]), f32[2,3]) async-start(x), calls=f; r = f32[2,3] async-done(s)",
+        before="f { p = f32[2,3] parameter(0)\n ROOT c = f32[2,3] copy(p) }",
+    ),
+}
+
+
+@BOTH
+@pytest.mark.parametrize("name", KEPT)
+def test_stays_as_it_is(passes, name):
+    assert hlo_opt.optimize(KEPT[name], passes) == hlo_opt.optimize(KEPT[name])
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "text",
+    [
+        entry(twice()),
+        entry(twice("f32[2,3]{0,1} copy(x)", "f32[2,3] copy(a)")),
+        scheduled(twice()),
+        scheduled(twice("f32[2,3]{0,1} copy(x)", "f32[2,3] copy(a)")),
+    ],
+)
+def test_without_such_a_reason_it_goes(optimize, passes, text):
+    assert expression(optimize(passes, text).entry.root) == "sine(x)"
+
+
+def test_a_new_instruction_keeps_a_final_layout_and_its_place(optimize):
+    text = scheduled(
+        "y = f32[2,3]{0,1} copy(x); n = f32[2,3]{0,1} negate(y); s = f32[2,3]{0,1} sine(y);"
+        "a = f32[2,3]{0,1} add(s, n); late = f32[2,3]{0,1} tanh(y); r = f32[2,3]{0,1} power(a, late)"
+    )
+    body = optimize("algsimp", text).entry.instructions
+    assert [each.opcode.name for each in body[2:5]] == ["sine", "subtract", "tanh"]
+    assert body[3].shape is body[2].shape
+
+
+def test_the_replacement_inherits_annotations(optimize):
+    labels = f'{SPLIT}, frontend_attributes={{k="v"}}, metadata={{op_name="mine"}}'
+    text = entry(f"y = f32[2,3] sine(x); n = f32[2,3] negate(x); r = f32[2,3] add(y, n), {labels}")
+    before, root = hlo_opt.parse(text).entry.root, optimize("algsimp", text).entry.root
+    assert root.opcode.name == "subtract"
+    assert (root.attrs, root.metadata) == (before.attrs, before.metadata)
+
+
+@BOTH
+def test_a_constant_with_a_control_successor_stays(optimize, passes):
+    text = entry(
+        "c = f32[2,3] constant({{4,4,4},{4,4,4}}); t = f32[2,3] tanh(x), control-predecessors={c};"
+        "r = f32[2,3] maximum(t, c)"
+    )
+    module = optimize(passes, text)
+    assert find(module, "t").control_predecessors == (find(module, "c"),)
+
+
+def test_a_rule_is_tried_again_once_its_operand_has_one_reader(optimize):
+    text = entry(
+        "y = f32[2,3] sine(x); m = f32[2,3] maximum(x, y); a = f32[2,3] minimum(m, x);"
+        "t = (f32[2,3], f32[2,3]) tuple(a, m); r = f32[2,3] get-tuple-element(t), index=0"
+    )
+    assert optimize("algsimp", text).entry.root.opcode.name == "clamp"
+
+
+@pytest.mark.parametrize("passes", ["zero_sized_hlo_elimination", "simplify"])
+def test_empty_arrays(optimize, passes):
+    text = entry("e = f32[0,3] slice(x), slice={[0:0],[0:3]}; r = f32[0,3] sine(e)")
+    assert optimize(passes, text).entry.root.opcode.name == "constant"
+    huge = "ENTRY e { ROOT i = f32[1000000000000,0] iota(), iota_dimension=0 }"
+    assert len(hlo_opt.optimize(huge, passes)) < 400
+
+
+def test_an_empty_parameter_is_no_longer_read_and_effects_stay(optimize):
+    effect = 'custom_call_target="log", custom_call_has_side_effect=true'
+    text = entry(f"e = f32[0] parameter(1); r = f32[0] custom-call(e), {effect}")
+    module = optimize("zero_sized_hlo_elimination", text)
+    assert expression(module.entry.root) == "custom-call(constant())"
+    assert count(module, "parameter") == 2
