@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_opt.interpret.conversion import convert, round_result, widen
+from hlo_opt.interpret.conversion import as_double, convert, round_result, widen
 from hlo_opt.interpret.errors import CannotRun
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
 from hlo_opt.interpret.movement import broadcast, inverse
@@ -82,9 +82,9 @@ def _plain_dot(instruction: Instruction, _: Machine) -> Kernel:
     return lambda left, right: _dot(left, right, instruction.attrs, instruction.shape.type)
 
 
-def scaled(x: Array, scale: Array) -> Array:
+def _scaled(x: Array, scale: Array) -> Array:
     """`x` in double precision, each block times its scale. A scalar stands for no scaling."""
-    x = widen(x).astype(np.float64)
+    x = as_double(x)
     if scale.ndim == 0:
         return x
     for axis, (size, blocks) in enumerate(zip(x.shape, scale.shape, strict=True)):
@@ -95,8 +95,8 @@ def scaled(x: Array, scale: Array) -> Array:
 @kernel(Op.SCALED_DOT)
 def _scaled_dot(instruction: Instruction, _: Machine) -> Kernel:
     return lambda left, right, left_scale, right_scale: _dot(
-        scaled(left, left_scale),
-        scaled(right, right_scale),
+        _scaled(left, left_scale),
+        _scaled(right, right_scale),
         instruction.attrs,
         instruction.shape.type,
     )

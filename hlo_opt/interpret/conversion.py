@@ -37,6 +37,12 @@ def widen(array: Array) -> Array:
     return array.astype(np.float32 if "float" in name else np.uint8 if "u" in name else np.int8)
 
 
+def as_double(x: Array) -> Array:
+    """A contiguous array in double precision, on which numpy always takes the same path."""
+    x = widen(x)
+    return np.asarray(x, np.complex128 if x.dtype.kind == "c" else np.float64, order="C")
+
+
 def round_result(array: Array, kind: ElementType) -> Array:
     """Round a wider result. A narrow float goes by way of f32, as it does on devices."""
     if kind.is_float and array.dtype == np.float64:
@@ -73,11 +79,11 @@ def reinterpret(array: Array, source: ElementType, target: ElementType) -> Array
     dtype = dtype_of(target)
     if old == new:
         return bits_of(array) != 0 if target is Type.PRED else np.asarray(array).view(dtype)
+    if array.size * old % new:
+        raise CannotRun(f"the bits of this {source} array do not divide into {target} elements")
     raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     if old < 8 or new < 8:
         bits = np.unpackbits(raw[:, None], axis=1, count=min(old, 8), bitorder="little")
-        if bits.size % new:
-            raise CannotRun(f"the bits of this {source} array do not divide into {target} elements")
         raw = np.packbits(bits.reshape(-1, min(new, 8)), axis=1, bitorder="little").reshape(-1)
     return raw != 0 if target is Type.PRED else raw.view(dtype)
 
@@ -127,7 +133,7 @@ def _stochastic_convert(instruction: Instruction, _: Machine) -> Kernel:
     kind, random_type = instruction.shape.type, instruction.operands[1].shape.type
 
     def run(x: Array, random: Array) -> Array:
-        x = widen(x).astype(np.float64)
+        x = as_double(x)
         below, above = np.trunc(x), np.trunc(x) + np.sign(x)
         if kind.is_float:
             below, above = _neighbours(x, kind)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_opt.interpret.conversion import convert, round_result, widen
+from hlo_opt.interpret.conversion import as_double, convert, round_result, widen
 from hlo_opt.interpret.errors import CannotRun
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
 from hlo_opt.interpret.values import Array, bits_of, dtype_of, working_dtype
@@ -221,10 +221,7 @@ def operation(opcode: Opcode, result: ElementType, *operands: ElementType) -> Ke
     elif opcode in _BY_WIDTH and exact is _INTEGER:
         function = partial(_BY_WIDTH[opcode], width=kind.bits)
     elif opcode in approximate:
-        wide = np.complex128 if kind.is_complex else np.float64
-        return lambda *xs: round_result(
-            approximate[opcode](*[np.asarray(widen(x), wide, order="C") for x in xs]), result
-        )
+        return lambda *xs: round_result(approximate[opcode](*map(as_double, xs)), result)
     else:
         raise CannotRun(f"{opcode} is not defined for {kind}")
     if kind is Type.PRED and opcode not in _LOGICAL:

@@ -6,17 +6,12 @@ from math import prod
 
 import numpy as np
 
-from hlo_opt.interpret.conversion import round_result, widen
+from hlo_opt.interpret.conversion import as_double, round_result
 from hlo_opt.interpret.dynamic import resized
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
 from hlo_opt.interpret.movement import broadcast
 from hlo_opt.interpret.values import Array, zeros
 from hlo_opt.ir import Instruction, Op, Shape
-
-
-def _double(x: Array) -> Array:
-    x = widen(x)
-    return np.asarray(x, np.complex128 if x.dtype.kind == "c" else np.float64, order="C")
 
 
 def _rounded(shape: Shape, *arrays: Array) -> tuple[Array, ...]:
@@ -31,7 +26,7 @@ def _fft(instruction: Instruction, _: Machine) -> Kernel:
     def run(x: Array) -> Array:
         if not (x.size and shape.size and all(lengths)):
             return np.asarray(zeros(shape))
-        result = transform(_double(x), lengths, range(-len(lengths), 0))
+        result = transform(as_double(x), lengths, range(-len(lengths), 0))
         dims = result.shape[: -len(lengths)] + shape.dims[-len(lengths) :]
         return round_result(resized(result, dims), shape.type)
 
@@ -49,7 +44,7 @@ def _cholesky(instruction: Instruction, machine: Machine) -> Kernel:
 
     def run(x: Array) -> Array:
         machine.spend(x.size * x.shape[-1] >> 14)
-        matrices = _double(x) if lower else _adjoint(_double(x))
+        matrices = as_double(x) if lower else _adjoint(as_double(x))
         factors = np.empty_like(matrices)
         for index in np.ndindex(x.shape[:-2]):
             machine.spend(4)
@@ -64,7 +59,7 @@ def _cholesky(instruction: Instruction, machine: Machine) -> Kernel:
 
 def solve_triangular(a: Array, b: Array, left: bool, lower: bool, unit: bool, form: str) -> Array:
     """Solve op(a) x = b, or x op(a) = b, for all batches at once. `form` is N, T or C."""
-    a, x = _double(a), _double(b)
+    a, x = as_double(a), as_double(b)
     a = a.conj() if form == "C" else a
     if (form != "N") == left:
         a, lower = a.swapaxes(-1, -2), not lower
@@ -100,25 +95,25 @@ def _batch_norm(instruction: Instruction, _: Machine) -> Kernel:
 
     def spread(vector: Array) -> Array:
         dims = [len(vector) if dim == feature else 1 for dim in range(rank)]
-        return broadcast(_double(vector), dims, [feature])
+        return broadcast(as_double(vector), dims, [feature])
 
     def average(x: Array) -> Array:
         return np.asarray(x.sum(others) / np.float64(prod(x.shape[dim] for dim in others)))
 
     def normalized(x: Array, mean: Array, variance: Array) -> Array:
-        return np.asarray((_double(x) - spread(mean)) / np.sqrt(spread(variance) + epsilon))
+        return np.asarray((as_double(x) - spread(mean)) / np.sqrt(spread(variance) + epsilon))
 
     def inference(x: Array, scale: Array, offset: Array, mean: Array, variance: Array) -> Array:
         result = normalized(x, mean, variance) * spread(scale) + spread(offset)
         return round_result(result, shape.leaves[0][1].type)
 
     def training(x: Array, scale: Array, offset: Array) -> tuple[Array, ...]:
-        mean = average(_double(x))
-        variance = average(np.square(_double(x) - spread(mean)))
+        mean = average(as_double(x))
+        variance = average(np.square(as_double(x) - spread(mean)))
         return _rounded(shape, inference(x, scale, offset, mean, variance), mean, variance)
 
     def grad(x: Array, scale: Array, mean: Array, variance: Array, dy: Array) -> tuple[Array, ...]:
-        unit, dy = normalized(x, mean, variance), _double(dy)
+        unit, dy = normalized(x, mean, variance), as_double(dy)
         centred = dy - spread(average(dy)) - unit * spread(average(dy * unit))
         dx = centred * spread(scale) / np.sqrt(spread(variance) + epsilon)
         return _rounded(shape, dx, (dy * unit).sum(others), dy.sum(others))

@@ -8,6 +8,7 @@ all threads.
 """
 
 import time
+from importlib import import_module
 from statistics import geometric_mean
 
 import numpy as np
@@ -52,6 +53,8 @@ def theirs(text, arguments):
 
 
 def main() -> None:
+    oracle()
+    import_module("jax.extend")  # once, rather than in each child
     rows = []
     for path in corpus("jax/*.before.hlo"):
         text = path.read_text()

@@ -77,6 +77,8 @@ def test_bitcast_follows_layouts():
     assert_same(run("c = s32[2,3]{0,1} copy(p0)\n r = s32[6] bitcast(c)", x), x.T.reshape(6))
     with pytest.raises(CannotRun, match="reads past the end"):
         run("r = s32[7] bitcast(p0)", x)
+    with pytest.raises(CannotRun, match="do not divide"):
+        run("r = s32[] bitcast(p0)", array("u8", [1, 2, 3]))
 
 
 def test_bitcast_follows_tiles():
