@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from hlo_opt.analysis.markers import only_states_sharding
 from hlo_opt.ir import Computation, Instruction, Op, post_order
 from hlo_opt.validate.change import Change, Difference, Finding
 from hlo_opt.validate.lineage import Lineage
@@ -24,24 +25,26 @@ def _acts(instruction: Instruction) -> bool:
     )
 
 
-def _actors(entry: Computation) -> dict[Computation, list[Instruction]]:
+def _actors(entry: Computation, change: Change) -> dict[Computation, list[Instruction]]:
     """In each computation, what has an effect or calls something that has."""
     actors: dict[Computation, list[Instruction]] = {}
+    notes_may_go = "shardings" in change.drops
     for computation in post_order([entry], Computation.callees):
         actors[computation] = [
             each
             for each in computation.instructions
             if _acts(each) or any(actors[callee] for callee in each.callees)
+            if not (notes_may_go and only_states_sharding(each))
         ]
     return actors
 
 
 def check(change: Change) -> list[Finding]:
     lineage = change.lineage
-    actors = _actors(lineage.old_entry)
+    actors = _actors(lineage.old_entry, change)
     if not actors[lineage.old_entry]:
         return [Finding("side effects", True, "there are none")]
-    acting = {each for listed in _actors(lineage.new_entry).values() for each in listed}
+    acting = {each for listed in _actors(lineage.new_entry, change).values() for each in listed}
     still_run = {lineage.old_entry}
     count, folded = 0, []
     for computation in reversed(lineage.old_computations):

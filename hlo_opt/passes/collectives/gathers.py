@@ -1,0 +1,71 @@
+"""Keep one of the `all-gather`s in a computation that gather the same parameter in the same way.
+
+Unlike `cse`, this disregards channel numbers, and follows the parameter through tuples, barriers,
+conversions, reshapes and copies. It trades memory for traffic: the gathered array lives longer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import count
+
+from hlo_opt.analysis.effects import Effects
+from hlo_opt.analysis.plumbing import Tree, filled, forward, unflatten
+from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.passes.collectives.groups import exchange_of
+from hlo_opt.passes.rewriter import results_of, untouchable
+from hlo_opt.rewrite import remove_unused
+
+_FORWARDING = (Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.OPT_BARRIER)
+_PREPARING = (Op.BITCAST, Op.CONVERT, Op.COPY, Op.RESHAPE, Op.TRANSPOSE)
+
+
+def run(module: Module) -> bool:
+    effects, changed = Effects(module), False
+    for computation in module.unfused_computations():
+        if repeats := _repeats(module, computation, effects):
+            computation.replace_uses(repeats)
+            remove_unused(computation, effects, set(repeats))
+            changed = True
+    return changed
+
+
+def _repeats(
+    module: Module, computation: Computation, effects: Effects
+) -> dict[Instruction, Instruction]:
+    """Each gather that an earlier one can stand in for, with that one."""
+    gathers = [x for x in computation.instructions if x.opcode is Op.ALL_GATHER]
+    if len(gathers) < 2:
+        return {}
+    held = untouchable(module, computation) | results_of(module, computation)
+    numbers = _numbered(computation, held)
+    firsts: dict[Hashable, Instruction] = {}
+    repeats = {}
+    for each in gathers:
+        sources = [numbers[x] for x in each.operands]
+        if each not in held and not effects.of(each) and None not in sources:
+            first = firsts.setdefault((exchange_of(each.attrs), each.shape, *sources), each)
+            if first is not each:
+                repeats[each] = first.stands_for(each)
+    return repeats
+
+
+def _numbered(computation: Computation, held: set[Instruction]) -> dict[Instruction, Tree]:
+    """A number for each array that comes from a parameter. Equal numbers mean equal values."""
+    trees: dict[Instruction, Tree] = {}
+    steps: dict[Hashable, int] = {}
+    fresh = count()
+    for x in computation.instructions:
+        is_open = x not in held and "unknown" not in x.attrs
+        if x.opcode is Op.PARAMETER:
+            trees[x] = unflatten(x.shape, fresh)
+        elif is_open and x.opcode in _FORWARDING:
+            trees[x] = forward(x, trees)
+        elif is_open and x.opcode in _PREPARING and isinstance(source := trees[x.operands[0]], int):
+            step = x.opcode, x.shape, x.attrs, x.operands[0].shape, source
+            trees[x] = (
+                steps.setdefault(step, next(fresh)) if x.shape.is_array else filled(x.shape, None)
+            )
+        else:
+            trees[x] = filled(x.shape, None)
+    return trees

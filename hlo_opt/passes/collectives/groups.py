@@ -1,0 +1,15 @@
+"""Telling whether two collectives are among the same devices and do the same."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from hlo_opt.ir import Attrs, list_groups
+
+
+@lru_cache(4096)
+def exchange_of(attrs: Attrs) -> Attrs:
+    """A collective's attributes, whatever its channel's number and the spelling of its groups."""
+    return attrs.without("origin", "statistics").replace(
+        channel_id=attrs["channel_id"] and 1, replica_groups=list_groups(attrs["replica_groups"])
+    )

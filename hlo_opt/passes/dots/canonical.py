@@ -1,0 +1,113 @@
+"""Other dimension numbers for a dot. Each result stays the sum of the same products, in order."""
+
+from __future__ import annotations
+
+from math import prod
+
+from hlo_opt.ir import DimLabels, Instruction, Module, Op
+from hlo_opt.passes.rewriter import Rewriter, rewrite
+from hlo_opt.passes.simplify.dimensions import ascending, others
+from hlo_opt.passes.simplify.rules.dots import Side, rebuilt, sides_of
+from hlo_opt.passes.simplify.terms import Dims, pick, reshape, transpose
+
+
+def decompose(module: Module) -> bool:
+    """Give each `dot` leading batch dimensions, one contracting dimension and at most one other.
+
+    The operands become [batch..., rows, terms] and [batch..., terms, columns] by transposes and
+    reshapes. A dot that already has few enough dimensions stays, whichever comes first.
+    """
+    return rewrite(module, _as_matrices, Op.DOT)
+
+
+def _as_matrices(_: Rewriter, dot: Instruction) -> Instruction | None:
+    lhs, rhs = sides_of(dot)
+    leading = tuple(range(len(lhs.batch)))
+    if all(x.batch == leading and len(x.contracting) == 1 and len(x.free) < 2 for x in (lhs, rhs)):
+        return None
+    return reshape(rebuilt(dot, _matrices(lhs, True), _matrices(rhs, False)), dot.shape.dims)
+
+
+def _matrices(side: Side, is_left: bool) -> Side:
+    dims, step = side.array.shape.dims, 1 if is_left else -1
+    first, second = (side.free, side.contracting)[::step]
+    rows, terms = prod(pick(dims, side.free)), prod(pick(dims, side.contracting))
+    matrix = (rows, terms)[rows == 1 :][::step]
+    ordered = transpose(side.array, side.batch + first + second)
+    array = reshape(ordered, pick(dims, side.batch) + matrix)
+    batch = tuple(range(len(side.batch)))
+    return _side(array, batch, (array.shape.rank - 1 if is_left else len(batch),))
+
+
+def _side(array: Instruction, batch: Dims, contracting: Dims) -> Side:
+    return Side(array, batch, contracting, others(array.shape.rank, batch, contracting))
+
+
+def _without(side: Side, gone: Dims, dims: Dims) -> Side:
+    """`side` reshaped to `dims` less the batch dimensions `gone`."""
+    kept = others(len(dims), gone)
+    batch, summed = (tuple(kept.index(d) for d in each if d in kept) for each in side[1:3])
+    return _side(reshape(side.array, pick(dims, kept)), batch, summed)
+
+
+def merge_batches(module: Module) -> bool:
+    """Make one of a `dot`'s batch dimensions, if they lie together and in order on both sides."""
+    return rewrite(module, _with_one_batch, Op.DOT)
+
+
+def _with_one_batch(_: Rewriter, dot: Instruction) -> Instruction | None:
+    sides = []
+    for side in sides_of(dot):
+        batch, dims = side.batch, list(side.array.shape.dims)
+        if len(batch) < 2 or batch != tuple(range(batch[0], batch[0] + len(batch))):
+            return None
+        dims[batch[0]] = prod(pick(dims, batch))
+        sides.append(_without(side, batch[1:], tuple(dims)))
+    return reshape(rebuilt(dot, sides[0], sides[1]), dot.shape.dims)
+
+
+def drop_single_batches(module: Module) -> bool:
+    """Reshape the batch dimensions of size 1 out of each `dot`."""
+    return rewrite(module, _without_single_batches, Op.DOT)
+
+
+def _without_single_batches(_: Rewriter, dot: Instruction) -> Instruction | None:
+    count = len(dot.attrs["lhs_batch_dims"])
+    single = [place for place in range(count) if dot.shape.dims[place] == 1]
+    if not single:
+        return None
+    lhs, rhs = (_without(x, pick(x.batch, single), x.array.shape.dims) for x in sides_of(dot))
+    return reshape(rebuilt(dot, lhs, rhs), dot.shape.dims)
+
+
+def fold_transposes(module: Module) -> bool:
+    """Let each `dot` and `convolution` read what is behind a `transpose`, by other numbers.
+
+    For a dot, the dimensions that are neither batched nor summed must keep their order.
+    """
+    return rewrite(module, _fold, Op.DOT, Op.CONVOLUTION)
+
+
+def _fold(sweep: Rewriter, op: Instruction) -> Instruction | None:
+    for place, x in enumerate(op.operands):
+        if not sweep.run_of(x, Op.TRANSPOSE):
+            continue
+        if op.opcode is Op.CONVOLUTION:
+            return _relabelled(op, place)
+        sides = sides_of(op)
+        sides[place] = sides[place].untransposed()
+        if ascending(sides[place].free):
+            return rebuilt(op, sides[0], sides[1])
+    return None
+
+
+def _relabelled(convolution: Instruction, place: int) -> Instruction | None:
+    x, labels = convolution.operands[place], list(convolution.attrs["dim_labels"])
+    if convolution.attrs["sparsity_config"]:
+        return None
+    order, first = x.attrs["dimensions"], 3 * place
+    a, b, spatial = labels[first : first + 3]
+    labels[first : first + 3] = order[a], order[b], pick(order, spatial)
+    new = convolution.clone()
+    new.operands[place], new.attrs = x.operands[0], new.attrs.replace(dim_labels=DimLabels(*labels))
+    return new

@@ -1,0 +1,69 @@
+"""Elementwise operations that have a formula."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import TYPES, Instruction, Module, Op, Type
+from hlo_opt.passes.rewriter import Rewriter, rewrite
+from hlo_opt.passes.simplify.terms import apply, compare, convert, filled
+
+
+def expand_logistic(module: Module) -> bool:
+    """Replace `logistic(x)` by `1 / (1 + exponential(-x))`, unless it states an accuracy."""
+    return rewrite(module, _logistic, Op.LOGISTIC)
+
+
+def _logistic(_: Rewriter, op: Instruction) -> Instruction:
+    one = filled(op, 1)
+    decay = apply(Op.EXPONENTIAL, apply(Op.NEGATE, op.operands[0]))
+    return apply(Op.DIVIDE, one, apply(Op.ADD, one, decay))
+
+
+def expand_comparisons(module: Module) -> bool:
+    """Replace each `compare` with `type=TOTALORDER` by one of integers made from the floats' bits.
+
+    Floats without a sign bit and a signed zero, or narrower than a byte, go by way of f32.
+    """
+    return rewrite(module, _total_order, Op.COMPARE)
+
+
+def _total_order(_: Rewriter, op: Instruction) -> Instruction | None:
+    x, y = op.operands
+    if op.attrs["type"] != "TOTALORDER" or not x.shape.type.is_float:
+        return None
+    return compare(_ordered_bits(x), op.attrs["direction"], _ordered_bits(y))
+
+
+def _ordered_bits(x: Instruction) -> Instruction:
+    """The bits as an integer, with the magnitude of a negative number inverted."""
+    form = x.shape.type.format
+    assert form is not None
+    if form.style not in ("ieee", "fn"):
+        x = convert(x, Type.F32)
+    kind = TYPES[f"s{x.shape.type.bits}"]
+    bits = Instruction(Op.BITCAST_CONVERT, x.shape.with_type(kind), [x])
+    inverted = apply(Op.XOR, filled(bits, kind.range[1]), bits)
+    return apply(Op.SELECT, compare(bits, "LT", filled(bits, 0)), inverted, bits)
+
+
+def expand_stochastic_conversions(module: Module) -> bool:
+    """Replace each `stochastic-convert` to an integer type by arithmetic and a `convert`.
+
+    A value goes away from zero if its random number, as a fraction of its range, is below the part
+    that would be cut off. Conversions to floats stay.
+    """
+    return rewrite(module, _stochastic, Op.STOCHASTIC_CONVERT)
+
+
+def _stochastic(_: Rewriter, op: Instruction) -> Instruction | None:
+    x, random = op.operands
+    if not op.shape.type.is_integer:
+        return None
+    if x.shape.type.bits < 32:  # It may not hold the range of the random numbers.
+        x = convert(x, Type.F32)
+    size = apply(Op.ABS, x)
+    down = apply(Op.FLOOR, size)
+    span = filled(x, 2.0**random.shape.type.bits)
+    threshold = convert(apply(Op.MULTIPLY, apply(Op.SUBTRACT, size, down), span), random.shape.type)
+    up = apply(Op.ADD, down, filled(x, 1))
+    rounded = apply(Op.SELECT, compare(random, "LT", threshold), up, down)
+    return convert(apply(Op.MULTIPLY, apply(Op.SIGN, x), rounded), op.shape.type)

@@ -1,0 +1,105 @@
+"""Rewrites that end in a `reduce-window`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Annotated
+
+from hlo_opt.build import element, make, tuple_of
+from hlo_opt.ir import Computation, Instruction, Module, Op, Type, WindowDim
+from hlo_opt.passes.expand.maps import applied, is_pointwise
+from hlo_opt.passes.rewriter import Rewriter, rewrite
+from hlo_opt.passes.simplify.facts import combiner
+from hlo_opt.passes.simplify.rules.reductions import IDEMPOTENT, neutral_of
+from hlo_opt.passes.simplify.terms import (
+    apply,
+    compare,
+    concatenate,
+    filled,
+    iota,
+    number,
+    redo,
+    reshape,
+    splat,
+    spread,
+)
+from hlo_opt.passes.spec import between
+
+_PADDING = -1
+"""The index of what lies outside the array. A scatter skips it."""
+
+
+def expand_select_and_scatter(module: Module) -> bool:
+    """Replace each `select-and-scatter` by a `reduce-window` that finds indices, and a `scatter`.
+
+    Neither has an order, so overlapping windows may be summed in another, and among elements that
+    `select` does not order, such as NaN, another may be chosen.
+    """
+    return rewrite(module, _select_and_scatter, Op.SELECT_AND_SCATTER)
+
+
+def _select_and_scatter(sweep: Rewriter, op: Instruction) -> Instruction | None:
+    (x, source, init), (select, scatter) = op.operands, op.callees
+    dims, every = x.shape.dims, tuple(range(x.shape.rank))
+    if not dims or max(dims) > Type.S32.range[1] or not is_pointwise(select, [x, x]):
+        return None
+    types = [x.shape.type, *[Type.S32] * len(dims)] * 2
+    winners = make(
+        Op.REDUCE_WINDOW,
+        x,
+        *(iota(Type.S32, dims, along) for along in every),
+        init,
+        *[number(Type.S32, _PADDING)] * len(dims),
+        callees=[sweep.function(f"{select.name}.with_indices", types, partial(_winner, select))],
+        window=op.attrs["window"],
+    )
+    columns = [reshape(element(winners, 1 + dim), (*source.shape.dims, 1)) for dim in every]
+    return make(
+        Op.SCATTER,
+        spread(init, dims),
+        concatenate(columns, len(dims)),
+        source,
+        callees=[scatter],
+        inserted_window_dims=every,
+        scatter_dims_to_operand_dims=every,
+        index_vector_dim=len(dims),
+    )
+
+
+def _winner(select: Computation, *parameters: Instruction) -> Instruction:
+    """Of two elements with their indices, the one that `select` prefers. Padding never wins."""
+    left, right = parameters[: len(parameters) // 2], parameters[len(parameters) // 2 :]
+    padding = filled(left[1], _PADDING)
+    preferred = apply(Op.AND, applied(select, [left[0], right[0]]), compare(left[1], "NE", padding))
+    stays = apply(Op.OR, preferred, compare(right[1], "EQ", padding))
+    return tuple_of(apply(Op.SELECT, stays, *pair) for pair in zip(left, right, strict=True))
+
+
+def reduce_in_stages(
+    module: Module,
+    *,
+    window_size: Annotated[int, "How long a dimension one stage reduces.", between(2)] = 32,
+) -> bool:
+    """Reduce long dimensions window by window first, so that long sums lose less precision.
+
+    Each window starts from the initial value, so a `reduce` stays unless it is one operation such
+    as `add` or `maximum` and that value may count any number of times.
+    """
+    return rewrite(module, partial(_first_stage, window_size), Op.REDUCE)
+
+
+def _first_stage(size: int, _: Rewriter, op: Instruction) -> Instruction | None:
+    x, init = op.operands[:2]
+    reduced = op.attrs["dimensions"]
+    if op.shape.is_tuple or all(x.shape.dims[dim] <= size for dim in reduced):
+        return None
+    opcode, start = combiner(op), splat(init)
+    if opcode not in IDEMPOTENT and (start is None or start != neutral_of(opcode, op.shape.type)):
+        return None
+    window = []
+    for dim, length in enumerate(x.shape.dims):
+        step = min(size, length) if dim in reduced else 1
+        missing = -length % step
+        window.append(WindowDim(step, step, missing // 2, missing - missing // 2))
+    stage = make(Op.REDUCE_WINDOW, x, init, callees=op.callees, window=tuple(window))
+    return redo(op, [stage, init], op.shape.dims)

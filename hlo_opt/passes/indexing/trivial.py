@@ -1,0 +1,34 @@
+"""Replace each `gather` that needs no loop.
+
+One that takes a single slice becomes a `dynamic-slice`. One whose slices are the whole operand
+becomes a `broadcast`, as its indices are all clamped to 0.
+"""
+
+from __future__ import annotations
+
+from hlo_opt.build import make
+from hlo_opt.ir import Instruction, Module, Op, SliceDim
+from hlo_opt.passes.rewriter import Rewriter, rewrite
+from hlo_opt.passes.simplify.terms import broadcast, number, pick, reshape, slice_of
+
+
+def run(module: Module) -> bool:
+    return rewrite(module, _expand, Op.GATHER)
+
+
+def _expand(_: Rewriter, op: Instruction) -> Instruction | None:
+    (x, indices), dims = op.operands, op.shape.dims
+    sizes, offsets = op.attrs["slice_sizes"], op.attrs["offset_dims"]
+    indexed = op.attrs["start_index_map"]
+    if 0 in sizes:
+        return None
+    if sizes == x.shape.dims:
+        return broadcast(reshape(x, pick(dims, offsets)), dims, offsets)
+    if indices.shape.size != len(indexed):
+        return None
+    starts = [number(indices.shape.type, 0)] * len(sizes)
+    vector = reshape(indices, (len(indexed),)) if indexed[1:] else None
+    for place, dim in enumerate(indexed):
+        one = slice_of(vector, [SliceDim(place, place + 1)]) if vector else indices
+        starts[dim] = reshape(one, ())
+    return reshape(make(Op.DYNAMIC_SLICE, x, *starts, dynamic_slice_sizes=sizes), dims)

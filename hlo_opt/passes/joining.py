@@ -1,0 +1,124 @@
+"""Doing the work of several independent instructions in one, of which each then takes its part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from hlo_opt.analysis.effects import Effects
+from hlo_opt.analysis.overwrites import held_by_buffers
+from hlo_opt.analysis.reachability import Reachability
+from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.passes.rewriter import untouchable
+from hlo_opt.rewrite import new_instructions
+
+_SEARCH_STEPS = 1000
+"""Two instructions count as dependent if that many steps do not show that they are not."""
+
+_OPEN_GROUPS = 4
+"""How many of the latest groups of its kind an instruction tries to join."""
+
+
+class Joining(NamedTuple):
+    """What may be joined, and how."""
+
+    kind: Callable[[Instruction], Hashable]
+    """Those of one kind may be; None for what may not."""
+    parts: Callable[[list[Instruction]], Iterable[Instruction]]
+    """For each member of a group, a new instruction that reads its value from the joint one."""
+    weight: Callable[[Instruction], int]
+    most_weight: int
+    most_members: int
+
+
+def join_groups(module: Module, joining: Joining) -> bool:
+    """Join outside fusions. Side effects and the users of shared buffers keep their order."""
+    effects = Effects(module)
+    uncalled = module.uncalled_computations()
+    results = [_join_in(module, each, joining, effects) for each in module.unfused_computations()]
+    if any(results):
+        module.remove_unreachable_computations(uncalled)
+    return any(results)
+
+
+def recast(module: Module, old: Instruction, new: Instruction) -> list[Instruction]:
+    """Turn `old` into `new`, so that its readers need not change. Give what is left to place."""
+    *made, _ = new_instructions(new)
+    for each in made:
+        each.name = module.fresh_name(each.opcode.name)
+        each.stands_for(old)
+    old.name = module.fresh_name(new.opcode.name)
+    old.opcode, old.operands, old.callees = new.opcode, new.operands, new.callees
+    old.attrs = new.attrs.replace(sharding=old.attrs["sharding"], origin=old.attrs["origin"])
+    return made
+
+
+def _join_in(module: Module, computation: Computation, joining: Joining, effects: Effects) -> bool:
+    kinds = _candidates(module, computation, joining, effects)
+    if not kinds:
+        return False
+    graph = _dependences(module, computation, effects)
+    groups = _grouped(graph, kinds, joining)
+    if not groups:
+        return False
+    placed = []
+    for each in graph.order():
+        if group := groups.get(each):
+            for member, part in zip(group, list(joining.parts(group)), strict=True):
+                placed += [*recast(module, member, part), member]
+        else:
+            placed.append(each)
+    computation.instructions = placed
+    return True
+
+
+def _candidates(
+    module: Module, computation: Computation, joining: Joining, effects: Effects
+) -> list[list[Instruction]]:
+    """The instructions of each kind of which there are several."""
+    found = {x: kind for x in computation.instructions if (kind := joining.kind(x)) is not None}
+    if len(found) < 2 or any(each.opcode is Op.DOMAIN for each in computation.instructions):
+        return []
+    held = untouchable(module, computation)
+    kinds: dict[Hashable, list[Instruction]] = {}
+    for each, kind in found.items():
+        if not (each in held or effects.of(each)) and joining.weight(each) <= joining.most_weight:
+            kinds.setdefault(kind, []).append(each)
+    return [members for members in kinds.values() if len(members) > 1]
+
+
+def _dependences(module: Module, computation: Computation, effects: Effects) -> Reachability:
+    shared = held_by_buffers(module, computation)
+    inputs = {each: each.predecessors for each in computation.instructions}
+    for earlier, later in pairwise(x for x in inputs if x in shared or effects.of(x)):
+        inputs[later].append(earlier)
+    return Reachability(computation, _SEARCH_STEPS, inputs.__getitem__)
+
+
+def _grouped(
+    graph: Reachability, kinds: list[list[Instruction]], joining: Joining
+) -> dict[Instruction, list[Instruction]]:
+    """The groups by their first members, which stand for them in `graph` from now on."""
+    groups: dict[Instruction, list[Instruction]] = {}
+    for members in kinds:
+        loads: dict[Instruction, int] = {}
+        for each in members:
+            weight = joining.weight(each)
+            for first, load in loads.items():
+                if load + weight <= joining.most_weight and _merged(graph, first, each):
+                    break
+            else:
+                first = each
+            groups.setdefault(first, []).append(each)
+            loads[first] = loads.get(first, 0) + weight
+            if len(groups[first]) >= joining.most_members:
+                del loads[first]
+            elif len(loads) > _OPEN_GROUPS:
+                del loads[next(iter(loads))]
+    return {first: group for first, group in groups.items() if len(group) > 1}
+
+
+def _merged(graph: Reachability, first: Instruction, other: Instruction) -> bool:
+    is_linked = other in graph.successors[first] or first in graph.successors[other]
+    return not is_linked and graph.merge(first, other)

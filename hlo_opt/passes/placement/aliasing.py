@@ -1,0 +1,108 @@
+"""Add to `input_output_alias`, so that results reuse the buffers of the entry's parameters.
+
+The caller then gives those arguments up. A pair has the same size, memory space and sharding. A
+result goes to the parameter that it is computed from if it can, else to one of its shape, else to
+any. If the module needed no more copies, it gets those that the new aliases call for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Annotated, NamedTuple
+
+from hlo_opt.analysis.plumbing import Tree, filled, flatten, forward, unflatten
+from hlo_opt.ir import Alias, Computation, Index, Instruction, Module, Op, Shape
+from hlo_opt.passes.fusion.copy_insertion import needs_copies, restore_copies
+
+_Source = tuple[int, Index]
+"""The number of a parameter, and an index into it."""
+
+
+class _Array(NamedTuple):
+    """A leaf of a parameter or of the result."""
+
+    place: Index
+    shape: Shape
+    storage: Hashable
+    source: _Source | None
+
+
+_PREFERENCES: tuple[Callable[[_Array], Hashable], ...] = (
+    lambda array: (array.storage, array.source),
+    lambda array: (array.storage, array.shape),
+    lambda array: array.storage,
+)
+
+
+def run(
+    module: Module,
+    *,
+    donors_only: Annotated[bool, "Use only the parameters that `buffer_donor` lists."] = False,
+) -> bool:
+    aliases, donors = module.attrs["input_output_alias"], module.attrs["buffer_donor"]
+    inputs, outputs = _ends(module)
+    taken = {(each.operand, each.operand_index) for each in aliases}
+    offered = set(donors) if donors_only else {each.source for each in inputs}
+    inputs = [each for each in inputs if each.source in offered and each.source not in taken]
+    placed = {each.output for each in aliases}
+    pairs = _matched(inputs, [each for each in outputs if each.place not in placed])
+    if not pairs:
+        return False
+    was_safe, given = not needs_copies(module), set(pairs.values())
+    module.attrs = module.attrs.replace(
+        input_output_alias=tuple(sorted([*aliases, *(Alias(k, *v) for k, v in pairs.items())])),
+        buffer_donor=tuple(each for each in donors if each not in given),
+    )
+    if was_safe:
+        restore_copies(module)
+    return True
+
+
+def _matched(inputs: list[_Array], outputs: list[_Array]) -> dict[Index, _Source]:
+    pairs: dict[Index, _Source] = {}
+    for likeness in _PREFERENCES:
+        taken = set(pairs.values())
+        free: dict[Hashable, list[_Source]] = {}
+        for each in reversed(inputs):
+            if each.source and each.source not in taken:
+                free.setdefault(likeness(each), []).append(each.source)
+        for each in outputs:
+            if each.place not in pairs and (sources := free.get(likeness(each))):
+                pairs[each.place] = sources.pop()
+    return pairs
+
+
+def _ends(module: Module) -> tuple[list[_Array], list[_Array]]:
+    """The arrays that go in and those that come out."""
+    entry, (given, result) = module.entry, module.attrs["entry_computation_layout"]
+    sources = _sources(entry)
+    pairs = zip(entry.parameters, given, strict=True)
+    inputs = [array for x, shape in pairs for array in _arrays(x, shape, sources[x])]
+    return inputs, list(_arrays(entry.root, result, sources[entry.root]))
+
+
+def _arrays(x: Instruction, shape: Shape, sources: Tree) -> Iterator[_Array]:
+    whole = x.attrs["sharding"]
+    shardings = whole.leaves if whole and whole.leaves else [whole] * len(shape.leaves)
+    for (index, leaf), sharding, source in zip(
+        shape.leaves, shardings, flatten(sources), strict=False
+    ):
+        if leaf.is_array and leaf.is_static and leaf.size:
+            # What a device holds of a split array depends on its dimensions too.
+            is_split = sharding and sharding.kind != "replicated"
+            placement = (sharding._replace(metadata=()), leaf.dims) if is_split else None
+            yield _Array(index, leaf, (leaf.bytes, leaf.memory_space, placement), source)
+
+
+def _sources(entry: Computation) -> dict[Instruction, Tree]:
+    """For each array, the parameter that it is, or that it may be the next value of."""
+    trees: dict[Instruction, Tree] = {}
+    for x in entry.instructions:
+        if x.opcode is Op.PARAMETER:
+            trees[x] = unflatten(x.shape, ((x.attrs["number"], at) for at, _ in x.shape.leaves))
+        elif x.opcode in (Op.TUPLE, Op.GET_TUPLE_ELEMENT):
+            trees[x] = forward(x, trees)
+        else:
+            alike = (trees[each] for each in x.operands if each.shape.plain is x.shape.plain)
+            trees[x] = next(filter(None, alike), None) or filled(x.shape, None)
+    return trees

@@ -1,0 +1,91 @@
+"""Dots and convolutions whose result has another type than their operands."""
+
+from __future__ import annotations
+
+from hlo_opt.inference.shapes import widest_type
+from hlo_opt.ir import ElementType, Instruction, Module, Op
+from hlo_opt.passes.precision.conversions import in_type
+from hlo_opt.passes.rewriter import Rewriter, Step, is_understood, rewrite
+from hlo_opt.passes.simplify.facts import holds_every
+from hlo_opt.passes.simplify.terms import convert
+
+
+def _rewrite_products(module: Module, step: Step) -> bool:
+    opcodes = Op.DOT, Op.RAGGED_DOT, Op.CONVOLUTION
+    return rewrite(module, step, *opcodes, admits=_has_free_types, sets_layouts=True)
+
+
+def _has_free_types(op: Instruction) -> bool:
+    """An algorithm names the types, and a tile is chosen for a width."""
+    is_tiled = any(each.shape.layout.tiles for each in (op, *op.operands))
+    is_bound = is_tiled or "algorithm" in op.attrs or "sparsity_config" in op.attrs
+    return not is_bound and is_understood(op)
+
+
+def widen_operands(module: Module) -> bool:
+    """Convert the operands of each dot and convolution to its result's type, if that is exact."""
+    return _rewrite_products(module, _with_wide_operands)
+
+
+def _with_wide_operands(_: Rewriter, op: Instruction) -> Instruction | None:
+    kind, factors = op.shape.type, op.operands[:2]
+    narrow = [x.shape.type for x in factors if x.shape.type is not kind]
+    if not narrow or not all(_loses_nothing(kind, each) for each in narrow):
+        return None
+    wide = {x: convert(x, kind) for x in factors}
+    return op.clone([*(wide[x] for x in factors), *op.operands[2:]])
+
+
+def _loses_nothing(kind: ElementType, source: ElementType) -> bool:
+    """A sum of integers wraps in the end, so its factors may as well do so first."""
+    wraps = kind.is_integer and source.is_integer and kind.bits > source.bits
+    return wraps or (holds_every(kind, source) and kind.is_complex == source.is_complex)
+
+
+def narrow_results(module: Module) -> bool:
+    """Let each dot and convolution give its operands' type, if that is the wider, then convert."""
+    return _rewrite_products(module, _with_wide_result)
+
+
+def _with_wide_result(_: Rewriter, op: Instruction) -> Instruction | None:
+    kind = widest_type([op.shape, *(x.shape for x in op.operands[:2])])
+    if kind is op.shape.type:
+        return None
+    new = op.clone()
+    new.shape = op.shape.with_type(kind)
+    return Instruction(Op.CONVERT, op.shape, [new])
+
+
+def fold_conversions(module: Module) -> bool:
+    """Drop the exact, widening `convert`s before dots and convolutions; undoes `operand_upcaster`.
+
+    Reshapes, slices and transposes in between are done in the narrow type. A conversion between
+    integers and floats, or that changes signedness, stays.
+    """
+    return _rewrite_products(module, _with_narrow_operands)
+
+
+def _with_narrow_operands(sweep: Rewriter, op: Instruction) -> Instruction | None:
+    narrow = {x: _before_widening(sweep, x) for x in op.operands[:2]}
+    operands = [*(narrow[x] for x in op.operands[:2]), *op.operands[2:]]
+    return None if operands == op.operands else op.clone(operands)
+
+
+def _before_widening(sweep: Rewriter, x: Instruction) -> Instruction:
+    moves = sweep.run_of(x, Op.RESHAPE, Op.SLICE, Op.TRANSPOSE)
+    widened = moves[-1].operands[0] if moves else x
+    if not sweep.sees_through(widened, Op.CONVERT):
+        return x
+    source = widened.operands[0]
+    old, new = source.shape.type, widened.shape.type
+    if _family(old) != _family(new) or old.bits >= new.bits or not holds_every(new, old):
+        return x
+    if sweep.final_layouts and source.shape.layout[:2] != widened.shape.layout[:2]:
+        return x
+    for move in reversed(moves):
+        source = in_type(move, [source])
+    return source
+
+
+def _family(kind: ElementType) -> tuple[bool, ...]:
+    return kind.is_signed, kind.is_unsigned, kind.is_float, kind.is_complex

@@ -1,0 +1,87 @@
+"""Removing and moving `convert`s."""
+
+from __future__ import annotations
+
+from math import isfinite
+
+from hlo_opt.build import constant
+from hlo_opt.ir import ElementType, Instruction, Literal, Module, Op
+from hlo_opt.passes.rewriter import Rewriter, rewrite
+from hlo_opt.passes.simplify.facts import holds_every
+from hlo_opt.passes.simplify.terms import convert
+
+_MOVES = (Op.CONCATENATE, Op.PAD, Op.RESHAPE, Op.SLICE, Op.TRANSPOSE)
+_LARGEST_CONSTANT = 1024
+"""A constant of more elements is not tried in a narrower type."""
+
+
+def collapse_chains(module: Module) -> bool:
+    """Convert straight from the first float type of a chain to the last.
+
+    This changes values on purpose: f32 to bf16 and back no longer rounds at all.
+    """
+    return rewrite(module, _collapsed, Op.CONVERT)
+
+
+def _collapsed(sweep: Rewriter, op: Instruction) -> Instruction | None:
+    middle = op.operands[0]
+    if not sweep.sees_through(middle, Op.CONVERT):
+        return None
+    x = middle.operands[0]
+    are_floats = all(each.shape.type.is_float for each in (op, middle, x))
+    return convert(x, op.shape.type) if are_floats else None
+
+
+def move_conversions(module: Module) -> bool:
+    """Have concatenations, pads, reshapes, slices and transposes move the narrower type.
+
+    A `convert` that narrows goes before them, and one that widens goes after, unless that would
+    leave it or them to be done twice.
+    """
+    return rewrite(module, _moved, Op.CONVERT, *_MOVES)
+
+
+def in_type(move: Instruction, operands: list[Instruction]) -> Instruction:
+    """`move` on other operands, and in their type."""
+    new = move.clone(operands)
+    new.shape = move.shape.with_type(operands[0].shape.type)
+    return new
+
+
+def _moved(sweep: Rewriter, op: Instruction) -> Instruction | None:
+    if op.opcode is not Op.CONVERT:
+        return _widened_late(sweep, op)
+    move, kind = op.operands[0], op.shape.type
+    is_worth_it = kind.bits < move.shape.type.bits and sweep.uses[move] == 1
+    if not (is_worth_it and sweep.sees_through(move, *_MOVES)):
+        return None
+    narrowed = {x: convert(x, kind) for x in move.operands}
+    return in_type(move, [narrowed[x] for x in move.operands])
+
+
+def _widened_late(sweep: Rewriter, move: Instruction) -> Instruction | None:
+    converts = [x for x in move.operands if sweep.sees_through(x, Op.CONVERT)]
+    kinds = {x.operands[0].shape.type for x in converts}
+    if len(kinds) != 1 or sum(sweep.uses[x] for x in set(converts)) > len(converts):
+        return None
+    if (kind := kinds.pop()).bits >= move.shape.type.bits:
+        return None
+    sources = {x: x.operands[0] for x in converts}
+    for x in move.operands:
+        if x not in sources:
+            if not sweep.sees_through(x, Op.CONSTANT) or not (narrow := _narrowed(x, kind)):
+                return None
+            sources[x] = narrow
+    return convert(in_type(move, [sources[x] for x in move.operands]), move.shape.type)
+
+
+def _narrowed(x: Instruction, kind: ElementType) -> Instruction | None:
+    """The constant of type `kind` that converts to the constant `x`, if there is one."""
+    literal, wide = x.attrs["literal"], x.shape.type
+    if not literal.is_known or x.shape.size > _LARGEST_CONSTANT or wide.is_complex:
+        return None
+    values, has_infinity = literal.values(), kind.format and kind.format.infinity
+    if not holds_every(wide, kind) or not (has_infinity or all(map(isfinite, values))):
+        return None
+    narrow = Literal.of(literal.shape.with_type(kind), values)
+    return constant(narrow) if Literal.of(literal.shape, narrow.values()) == literal else None
