@@ -65,14 +65,14 @@ def _join(pair: _Pair, joined: dict[_Pair, Computation], cores: int) -> Computat
         )
     same |= _sites_of_peers(compute, dma) | _sites_of_peers(dma, compute)
     _add_twins(compute, dma, same)
-    instructions = [each for each in _interleaved(compute, dma) if each not in same]
-    for each in instructions:
+    for each in compute.instructions + dma.instructions:
         each.operands = [same.get(operand, operand) for operand in each.operands]
         each.control_predecessors = tuple(same.get(p, p) for p in each.control_predecessors)
+    instructions = [each for each in _interleaved(compute, dma) if each not in same]
+    for each in instructions:
         if target_of(each) in (cluster.FENCE, cluster.BARRIER):
             each.opcode, each.attrs = Op.TUPLE, Attrs()
     result = Computation(compute.name, instructions, same.get(compute.root, compute.root))
-    result.restore_order()
     _check_order(result)
     _run_foralls_on_every_core(result, cores)
     return result
@@ -106,14 +106,19 @@ def _add_twins(
 
 
 def _interleaved(compute: Computation, dma: Computation) -> list[Instruction]:
-    """Both schedules, by turns, each up to its next barrier or control instruction."""
+    """Both schedules, by turns, each up to its next barrier or control instruction.
+
+    Where one needs an instruction of the other sooner, the other runs up to there first.
+    """
     turn: dict[Instruction, int] = {}
+    needs: dict[Instruction, list[Instruction]] = {}
     for version in (dma, compute):
         passed = 0
-        for each in version.instructions:
+        for at, each in enumerate(version.instructions):
             turn[each] = passed
+            needs[each] = version.instructions[max(at - 1, 0) : at] + each.predecessors
             passed += each.opcode in CONTROL_FLOW or target_of(each) == cluster.BARRIER
-    return sorted(turn, key=turn.__getitem__)
+    return post_order(sorted(turn, key=turn.__getitem__), needs.__getitem__)
 
 
 def _check_order(computation: Computation) -> None:

@@ -48,7 +48,7 @@ class Planner:
         needs = self._token_needs(step, state)
         unit = step.unit
         if self.tuned and needs.overwritten:
-            self._prefer_dst_of_the_finished(step, needs, state)
+            self._prefer_dst_of_the_finished(step, needs, state, history)
         if unit and not unit.depth:
             if step.token < 0:
                 step.token = self._choose_token(needs.dst, state)
@@ -86,12 +86,19 @@ class Planner:
                     needs.src.add(holder.token)
         return needs
 
-    def _prefer_dst_of_the_finished(self, step: Step, needs: _Needs, state: Outstanding) -> None:
-        """`.dst` retires more than `.src` and needs no workaround, so take it where it is free."""
+    def _prefer_dst_of_the_finished(
+        self, step: Step, needs: _Needs, state: Outstanding, history: History
+    ) -> None:
+        """`.dst` retires more than `.src` and needs no workaround, so take it where it is free.
+
+        Only within a block is the estimate sure enough.
+        """
         distances = state.distances(partial(depends, step))
         lines = [*map(Line, distances), Line(src=tuple(needs.src), dst=tuple(needs.dst))]
         start = max(map(state.ready_at, lines))
-        needs.dst.update([each for each in needs.src if state.ready_at(Line(dst=(each,))) <= start])
+        for holder in needs.overwritten:
+            if holder in history.steps and holder.token in needs.src and holder.done_at <= start:
+                needs.dst.add(holder.token)
 
     def _choose_token(self, awaited: set[int], state: Outstanding) -> int:
         """One that is waited for anyway, or else a free one, or else the first to finish."""

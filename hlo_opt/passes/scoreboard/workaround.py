@@ -44,6 +44,7 @@ class History:
     """What the current block has issued so far."""
 
     def __init__(self) -> None:
+        self.steps: set[Step] = set()
         self.sends: dict[Unit | None, list[Step]] = {}
         self.place: dict[Step, int] = {}
         """Where each send stands among those of its class."""
@@ -52,6 +53,7 @@ class History:
         self.last_in_pipe: dict[Unit | None, Step] = {}
 
     def add(self, step: Step, unit: Unit) -> None:
+        self.steps.add(step)
         if unit.depth:
             self.last_in_pipe[unit] = step
         elif unit.is_send:

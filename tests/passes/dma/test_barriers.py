@@ -100,6 +100,11 @@ PLACES = {
         ),
         ["o"],
     ),
+    "side effects on one side": (
+        entry(f"""a = f32[8] custom-call(p), {LOG}\n b = f32[8] custom-call(p), {LOG}
+                  t = (f32[8], f32[8]) tuple(b, a)"""),
+        [],
+    ),
     "a call that does not read": (
         entry(
             "a = f32[8] copy(p)\n c = f32[8] call(a), to_apply=f\n b = f32[8] abs(c)",
