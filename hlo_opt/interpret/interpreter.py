@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from hlo_opt.errors import NOWHERE, HloError
 from hlo_opt.interpret import (  # noqa: F401  They register their kernels.
@@ -34,6 +35,9 @@ from hlo_opt.ir import Computation, Instruction, Module, Op
 from hlo_opt.verify import verify
 
 DEFAULT_BUDGET = Budget()
+
+_BLAS = ThreadpoolController().select(user_api="blas")
+"""Held to one thread. More could change a sum's order, and on a busy machine they mostly spin."""
 
 _TYPE_KEEPING = frozenset(
     {
@@ -168,7 +172,7 @@ class Interpreter:
     def _running(self, position: int = NOWHERE) -> Iterator[None]:
         source = self.module.source
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), _BLAS.limit(limits=1):
                 yield
         except HloError as error:
             raise error.locate(source, position) from None

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack  # type: ignore[import-untyped]
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from hlo_opt.interpret.errors import CannotRun
 from hlo_opt.interpret.machine import Kernel, Machine
@@ -21,6 +22,9 @@ from hlo_opt.ir import Instruction
 Options = dict[str, Any]
 Results = Sequence[Any]
 """None stands for a result that the options leave undefined; it becomes zeros."""
+
+_BLAS = ThreadpoolController().select(user_api="blas")
+"""With the one that scipy has just loaded."""
 
 _WORK = 64
 """Workspace for each row or column: enough for the blocked algorithms."""
@@ -171,7 +175,8 @@ def lapack_kernel(instruction: Instruction, machine: Machine) -> Kernel | None:
         _need(len(matrices) >= 2 and (routine not in _SQUARE or matrices[-1] == matrices[-2]))
         if routine in _ITERATIVE and not np.isfinite(_read_part(operands[0], options)).all():
             return [np.nan if shape.type.format else -1 for shape in shapes]
-        return routine(call, options, *operands)
+        with _BLAS.limit(limits=1):
+            return routine(call, options, *operands)
 
     def run(*operands: Array) -> Value:
         results = [np.zeros(shape.dims, dtype_of(shape.type)) for shape in shapes]
