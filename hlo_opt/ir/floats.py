@@ -7,6 +7,7 @@ nearly every dump holds a constant.
 from __future__ import annotations
 
 import math
+import struct
 
 
 class FloatFormat:
@@ -35,10 +36,15 @@ class FloatFormat:
         ) - 1
         """The pattern of the largest finite value."""
         quiet = ones - (self.mantissa_mask >> 1)
+        code = {10: "e", 23: "f", 52: "d"}.get(mantissa_bits)
+        self._native = code and struct.Struct(f"<{code}")
         self.nan = {"ieee": quiet, "fn": ones, "fnu": ones, "fnuz": self.sign}.get(style)
+        self._greatest = self.decode(self.largest)
 
     def decode(self, pattern: int) -> float:
         """The value of a bit pattern."""
+        if self._native:
+            return float(self._native.unpack(pattern.to_bytes(self.bits // 8, "little"))[0])
         magnitude = pattern & self.sign - 1
         if magnitude == self.infinity:
             value = math.inf
@@ -55,6 +61,8 @@ class FloatFormat:
 
     def encode(self, value: float) -> int:
         """The pattern nearest to `value`, ties to even. Overflow gives infinity, else NaN."""
+        if self._native and abs(value) <= self._greatest:
+            return int.from_bytes(self._native.pack(value), "little")
         sign = self.sign if math.copysign(1, value) < 0 else 0
         if self.style == "fnu" and (sign or not value):
             return self.largest + 1

@@ -27,6 +27,7 @@ MISTAKES = {
     "f32[4,4] add(p @p)": "expected ',' or ')', found 'p'",
     "@f33[4,4] abs(p)": "unknown element type 'f33'",
     "@f32[4,4]{0} abs(p)": "the layout lists 1 dimensions, but the array has 2",
+    "f32[4,4]{@0,-1} abs(p)": "count from 0",
     "f32[@-4] abs(p)": "cannot have the size -4",
     "f32[4]{0:S(1)@T(8)} abs(p)": "come in the order",
     "f32[4,4] abs(f32[2] @p)": "'p' is f32[4,4], but is written here as f32[2]",

@@ -74,6 +74,8 @@ def test_printed_form_comes_back(line):
     ("line", "expected"),
     [
         ("f32 [4, 4] add( p , /* again */ f32[4,4] p )", "f32[4,4]{1,0} add(%p, %p)"),
+        ("f32[4,4] clamp(f32[4,4]{1,0} %p, f32[4,4]{0,1} %p, f32[4,4] p)", "f32[4,4]{1,0} clamp(%p, %p, %p)"),
+        ('f32[4,4] abs(p), metadata={op_name="a" op_type="b" }', 'f32[4,4]{1,0} abs(%p), metadata={op_type="b" op_name="a"}'),
         ("add(p, p)", "f32[4,4]{1,0} add(%p, %p)"),
         ("f32[4,4] transpose(p),\n  dimensions={ 1, 0 }", "f32[4,4]{1,0} transpose(%p), dimensions={1,0}"),
         ("f32[4,4] abs(p) // one\n , sharding={replicated}", "f32[4,4]{1,0} abs(%p), sharding={replicated}"),

@@ -101,7 +101,7 @@ def _cut_off(text: str, position: int) -> tuple[str, int] | None:
     if "\n" in text[position:].rstrip() or "}" in text[position:]:
         return None
     end = len(text.rstrip())
-    heading = r"^[ \t]*(?:ENTRY )?%?([\w.-]+) *(?:\(.*\) -> .*)?\{"
+    heading = r"^[ \t]*(?:ENTRY )?%?([\w.-]+) *(?:\(.*)?\{"
     opened = [each[1] for each in re.finditer(heading, text, re.M)]
     if opened and text.count("{") > text.count("}"):
         return f"the file ends inside computation '{opened[-1]}'", end

@@ -6,10 +6,23 @@ whole, so this file words no error of its own.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from lark import Token
+
 from hlo_opt.errors import HloError
-from hlo_opt.ir import Attrs, Computation, Instruction, Metadata, Op, Opcode, Shape
+from hlo_opt.ir import (
+    Attrs,
+    Computation,
+    FrozenDict,
+    Instruction,
+    Metadata,
+    Op,
+    Opcode,
+    Shape,
+    SliceDim,
+)
 from hlo_opt.text.read.assembler import Assembler, Body, own_argument
 from hlo_opt.text.read.forms import Form, find_opcode
 from hlo_opt.text.read.metadata import PrintedMetadata
@@ -23,6 +36,22 @@ Head = tuple[Shape, Opcode, int, dict[str, Tail]]
 """What precedes them, with the arity and the tails that have been seen after such a head."""
 
 _WITH_ARGUMENT = (Op.PARAMETER, Op.CONSTANT)
+
+# For a kind of key: the terminal of a whole printed value, that of its items, and what they make.
+_PRINTED_VALUES: dict[str, tuple[str, str, Callable[[list[Any]], Any]]] = {
+    "INTS_KEY": ("PRINTED_INTS", "INT", lambda words: tuple(map(int, words))),
+    "NAMES_KEY": ("PRINTED_NAMES", "NAME", lambda names: [Token("NAME", name) for name in names]),
+    "FRONTEND_KEY": (
+        "PRINTED_LABELS",
+        "LABEL",
+        lambda pairs: FrozenDict(sorted(dict(pairs).items())),
+    ),
+    "SLICE_KEY": (
+        "PRINTED_SLICE",
+        "RANGE",
+        lambda ranges: tuple(SliceDim(int(a), int(b), int(step or 1)) for a, b, step in ranges),
+    ),
+}
 
 
 class LineReader:
@@ -41,6 +70,7 @@ class LineReader:
         self._tails: dict[str, dict[str, Tail]] = {}
         self._templates: dict[tuple[Any, ...], Tail] = {}
         self._attributes: dict[str, Attribute] = {}
+        self._keys: dict[str, Token] = {}
 
     def read(self, position: int) -> int:
         """Read computations for as long as each heading has a line; return where that ends."""
@@ -70,14 +100,18 @@ class LineReader:
         """Read instructions for as long as each is a usual line; return where that ends."""
         heads, scope, append = self._heads, body.scope, body.instructions.append
         for line in self._lines(self._text, position):
-            root, name, result, first, second, others, rest, printed, last = line.groups()
-            if name is None:
+            root, name, result, first, second, others, rest, printed, last, ended = line.groups()
+            if ended is None:
                 break
             if last:
                 rest = f"{rest}\n{last}"
             try:
                 shape, opcode, arity, tails = heads.get(result) or self._head(result)
-                attrs, callees, metadata, form = tails.get(rest) or self._tail(result, rest)
+                if (tail := tails.get(rest)) is None:
+                    if first is None and rest[:1] != ")" and opcode not in _WITH_ARGUMENT:
+                        first, second, others, rest = self._without_shapes(body, rest)
+                    tail = tails.get(rest) or self._tail(result, rest)
+                attrs, callees, metadata, form = tail
                 try:
                     if second is None:
                         operands = [] if first is None else [scope[first]]
@@ -118,9 +152,26 @@ class LineReader:
         self._assembler.add_statements(body, statements, position)
         return following.end()
 
+    def _without_shapes(self, body: Body, rest: str) -> tuple[str, str | None, str, str]:
+        """Check the shapes before the operands, and give what LINE would give without them."""
+        names, position = [], 0
+        while operand := self._pattern("SHAPED_OPERAND").match(rest, position):
+            shape, written = body.find(operand[2]).shape, operand[1]
+            if shape.text != written and shape.plain is not self._shape(written).plain:
+                break
+            names.append(operand[2])
+            position = operand.end()
+        if not rest.startswith(")", position):
+            raise HloError("not a usual line")
+        others = "".join(f", {name}" for name in names[2:])
+        return names[0], names[1] if names[1:] else None, others, rest[position:]
+
+    def _shape(self, text: str) -> Shape:
+        return read_array(text) if text[-1] in "]}" else self._parse(text, "shape")
+
     def _head(self, result: str) -> Head:
         text, _, name = result.rpartition(" ")
-        shape = read_array(text) if text[-1] in "]}" else self._parse(text, "shape")
+        shape = self._shape(text)
         opcode = find_opcode(name)[0]
         # What a literal means depends on its shape.
         tails = self._tails.setdefault(result if opcode is Op.CONSTANT else name, {})
@@ -166,7 +217,15 @@ class LineReader:
         return self._assembler.forms.read(name, attributes, **value)
 
     def _attribute(self, text: str) -> Attribute:
+        key, _, value = text.partition("=")
+        if (token := self._keys.get(key)) and token.type in _PRINTED_VALUES:
+            whole, item, build = _PRINTED_VALUES[token.type]
+            if self._pattern(whole).fullmatch(value):
+                return self._attributes.setdefault(
+                    text, (token, build(self._pattern(item).findall(value)))
+                )
         attribute: Attribute = self._parse(text, "attribute")
+        self._keys[key] = attribute[0]
         if attribute[0].type == "CALLEE_KEY" and isinstance(attribute[1], list):
             raise HloError("an inline computation is one of a kind")
         self._attributes[text] = attribute

@@ -20,7 +20,6 @@ from hlo_opt.ir import (
     Metadata,
     Shape,
     Signature,
-    SliceDim,
     array_shape,
     tuple_shape,
 )
@@ -111,6 +110,8 @@ class ShapeRules:
         return int(parts[-1]), len(parts) == 2
 
     def layout(self, parts: list[Any]) -> Layout:
+        if parts[0] and "-" in parts[0]:
+            raise refusal(parts[0], "a layout lists dimensions, which count from 0")
         return Layout(read_ints(parts[0]), **parts[1] or {})
 
     def extras(self, parts: list[Any]) -> dict[str, Any]:
@@ -270,10 +271,6 @@ class ValueRules:
 
     def records(self, parts: list[Record]) -> tuple[Metadata, ...]:
         return tuple(map(read_metadata, parts))
-
-    def printed_slice(self, parts: list[Token]) -> tuple[SliceDim, ...]:
-        ranges = parser().pattern("RANGE").findall(parts[0])
-        return tuple(SliceDim(int(a), int(b), int(step or 1)) for a, b, step in ranges)
 
     def aliases(self, parts: list[Token]) -> tuple[Alias, ...]:
         @cache

@@ -66,7 +66,8 @@ def opaque_text(value: str) -> str:
     if value[:1] != "{" or value[-1] != "}" or not value.replace("\n", "").isprintable():
         return quote(value)
     depth = 0
-    for mark in re.findall(r'"[^"\\]*(?:\\(?s:.)[^"\\]*)*"|([{}"])', value[1:-1]):
+    for found in re.finditer(r'"[^"\\]*(?:\\(?s:.)[^"\\]*)*"|([{}"])', value[1:-1]):
+        mark = found[1]
         depth += (mark == "{") - (mark == "}")
         if depth < 0 or mark == '"':
             return quote(value)
