@@ -21,6 +21,7 @@ SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "powershell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "no-break spaces": CLEAN.replace(" ", "\xa0").encode(),
+    "colours": prefixed("\x1b[0;32m").encode(),
     "tabs": CLEAN.replace("  ", "\t").encode(),
     "trailing spaces": CLEAN.replace("\n", "  \n").encode(),
     "no last newline": CLEAN.rstrip().encode(),

@@ -1,4 +1,4 @@
-"""Undoing what happens to HLO text on its way to us. Lines and columns stay where they were."""
+"""Undoing what happens to HLO text on its way to us. Lines and visible columns stay put."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ _LOG_PREFIX = r"""(?mx) ^ (?:
 
 
 def tidied(source: Source) -> Source:
-    """With plain newlines, no byte-order mark, and plain spaces outside strings."""
+    """With plain newlines, no byte-order mark or colours, and plain spaces outside strings."""
     text = source.text.removeprefix("\ufeff")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\x1b" in text:
+        text = re.sub(r"\x1b\[[\d;]*[mK]", "", text)
     if "\xa0" in text:
         text = re.sub(r'("(?:[^"\\\n]|\\.)*")|\xa0', lambda found: found[1] or " ", text)
     return source if text is source.text else Source(text, source.name, source.first_line)
