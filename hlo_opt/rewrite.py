@@ -113,11 +113,11 @@ class Sweep:
         """How often each instruction is read, as the root too. Kept right during the walk."""
         self.held: set[Instruction] = set()
         """What may be neither replaced nor removed."""
-        self._rewrites: dict[Opcode, list[Rewrite]] = {}
+        self.rewrites: dict[Opcode, list[Rewrite]] = {}
         for opcodes, rewrite in rules:
             for opcode in opcodes:
-                self._rewrites.setdefault(opcode, []).append(rewrite)
-        self._plans: dict[Hashable, Plan] = {}
+                self.rewrites.setdefault(opcode, []).append(rewrite)
+        self._plans: dict[Hashable, tuple[Sequence[Rewrite], int | None]] = {}
         self._kinds: dict[Hashable, int] = {}
         self._gone: set[Instruction] = set()
         self._replaced: dict[Instruction, Instruction] = {}
@@ -128,7 +128,7 @@ class Sweep:
         shape, attributes and callees, and on the opcodes and shapes of the operands.
         """
         known = "unknown" not in instruction.attrs
-        return Plan(self._rewrites.get(instruction.opcode, ()) if known else ())
+        return Plan(self.rewrites.get(instruction.opcode, ()) if known else ())
 
     def hold(self, computation: Computation) -> set[Instruction]:
         """What to leave as it is."""
@@ -158,7 +158,7 @@ class Sweep:
             computation.root = self._replaced[computation.root]
         computation.instructions = list(filterfalse(self._gone.__contains__, placed))
         for each in computation.instructions:
-            if each.name is _UNNAMED:
+            if each.name is UNNAMED:
                 each.name = self.module.fresh_name(each.opcode.name)
         return True
 
@@ -189,7 +189,7 @@ class Sweep:
                 )  # fmt: skip
                 if len(operands) > 2:
                     look = (look, *map(_outline, operands))
-            elif opcode is Op.PARAMETER and opcode not in self._rewrites:
+            elif opcode is Op.PARAMETER and opcode not in self.rewrites:
                 placed[old] = None
                 continue
             else:
@@ -228,11 +228,13 @@ class Sweep:
                 placed[old] = None
         return placed
 
-    def _remember_plan(self, look: Hashable, instruction: Instruction) -> Plan:
+    def _remember_plan(
+        self, look: Hashable, instruction: Instruction
+    ) -> tuple[Sequence[Rewrite], int | None]:
         rewrites, kind = self.plan(instruction)
-        if kind is not None:  # A number hashes faster than whatever describes the kind.
-            kind = self._kinds.setdefault(kind, len(self._kinds))
-        self._plans[look] = plan = Plan(rewrites, kind)
+        # A number hashes faster than whatever describes the kind.
+        number = None if kind is None else self._kinds.setdefault(kind, len(self._kinds))
+        self._plans[look] = plan = rewrites, number
         return plan
 
     def fits(self, new: Instruction, old: Instruction) -> bool:
@@ -253,12 +255,14 @@ class Sweep:
         new = new_instructions(root)
         uses = self.uses
         for instruction in new:
-            instruction.name = _UNNAMED
+            instruction.name = UNNAMED
             instruction.stands_for(old)
             for operand in instruction.operands:
                 uses[operand] += 1
-        if root.opcode is old.opcode:
-            root.name = old.name
+        for instruction in reversed(new):
+            if instruction.opcode is old.opcode:  # It keeps the name, so that diffs stay small.
+                instruction.name = old.name
+                break
         if not old.attrs.keys().isdisjoint(_INHERITED):
             inherited = {key: old.attrs[key] for key in _INHERITED if key in old.attrs}
             root.attrs = root.attrs.replace(**inherited)
@@ -287,7 +291,7 @@ def new_instructions(root: Instruction) -> list[Instruction]:
 
 
 _outline = attrgetter("opcode", "shape")
-_UNNAMED = "<new>"
+UNNAMED = "<new>"
 """Most new instructions go again before the walk ends. Only the others get real names."""
 _STAYING = frozenset({Op.PARAMETER, *ASYNC_OPS})
 _INHERITED = ("sharding", "frontend_attributes", "origin")

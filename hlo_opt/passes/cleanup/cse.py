@@ -8,6 +8,7 @@ count, nor do frontend attributes other than XLA's own. Layouts count once they 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from operator import attrgetter
 
 from hlo_opt.analysis.identity import Identities
 from hlo_opt.analysis.overwrites import held_by_buffers
@@ -40,14 +41,16 @@ class Merging(Sweep):
             labels = attrs["frontend_attributes"].items()
             kept = FrozenDict(pair for pair in labels if pair[0].startswith(_XLAS_OWN))
             attrs = attrs.replace(frontend_attributes=kept)
-        if not self.final_layouts and shape.is_array and shape.layout[1:] == shape.plain.layout[1:]:
-            shape = shape.plain
-        callees = map(self.identities.of, instruction.callees)
-        return opcode, shape, attrs.without("origin", "statistics"), *callees
+        plain = shape if self.final_layouts or not shape.is_array else shape.plain
+        if plain is not shape and shape.layout[1:] == plain.layout[1:]:
+            shape = plain
+        if "origin" in attrs or "statistics" in attrs:
+            attrs = attrs.without("origin", "statistics")
+        return opcode, shape, attrs, *map(self.identities.of, instruction.callees)
 
     def hold(self, computation: Computation) -> set[Instruction]:
         held = super().hold(computation) | held_by_buffers(self.module, computation)
-        if any(each.opcode is Op.DOMAIN for each in computation.instructions):
+        if Op.DOMAIN in map(attrgetter("opcode"), computation.instructions):
             # A shared constant would join two sharding domains.
             held.update(each for each in computation.instructions if not each.operands)
         return held

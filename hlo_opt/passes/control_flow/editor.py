@@ -13,7 +13,7 @@ from hlo_opt.passes.calls.unshare import copy_with_private_callees, modest_growt
 from hlo_opt.passes.cleanup.tuples import RULES as TUPLE_RULES
 from hlo_opt.passes.cleanup.tuples import forward_element
 from hlo_opt.passes.control_flow.loops import elements_read
-from hlo_opt.rewrite import Rule, Sweep, open_computations, remove_unused
+from hlo_opt.rewrite import UNNAMED, Rule, Sweep, open_computations, remove_unused
 
 Edit = Callable[["Editor", Instruction], Instruction | None]
 """Like a rule, but it may change the callees, which it first makes its `own`."""
@@ -79,7 +79,15 @@ class Editor(Sweep):
         return new
 
     def _take_apart(self, read: Instruction) -> Instruction | None:
-        return forward_element.rewrite(read) if read.operands[0] in self._results else None
+        value = forward_element.rewrite(read) if read.operands[0] in self._results else None
+        if (
+            value
+            and value.name is UNNAMED
+            and value.opcode is read.opcode
+            and self.fits(value, read)
+        ):
+            value.name = read.name
+        return value
 
     def fits(self, new: Instruction, old: Instruction) -> bool:
         # The callees have changed by now, so there is no going back: edits check beforehand.
@@ -105,12 +113,14 @@ class Editor(Sweep):
         new.name = self.module.fresh_name(new.opcode.name)
         return new.stands_for(origin)
 
+    def may_inline(self, op: Instruction) -> bool:
+        """Whether `op` says nothing that the instructions of its callees could not."""
+        return "sharding" not in op.attrs and not has_binding_labels(op)
+
     def make_room(self, op: Instruction, callee: Computation, times: int = 1) -> bool:
         """Whether `op` may become `times` copies of `callee`; if so, they are counted as made."""
-        if "sharding" in op.attrs or has_binding_labels(op):
-            return False
         growth = max(times - (self._callers[callee] == 1), 0) * self.inlined_size(callee)
-        if growth > self.room:
+        if growth > self.room or not self.may_inline(op):
             return False
         self.room -= growth
         return True

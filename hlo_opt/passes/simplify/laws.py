@@ -30,11 +30,15 @@ class Context(Protocol):
     def only_use(self, x: Instruction, times: int = 1) -> bool:
         """Whether `x` is read just `times` times, and so goes when its reader does."""
 
+    def any_zero_will_do(self, x: Instruction) -> bool:
+        """Whether no result would change if `x` had -0 for +0, or the reverse."""
+
     def range(self, x: Instruction) -> Range:
         """Bounds on an integer or `pred` array."""
 
 
 Equation = Callable[[Context, Instruction], Instruction | None]
+When = Callable[[Instruction], object]
 
 
 class Law(NamedTuple):
@@ -47,7 +51,7 @@ class Law(NamedTuple):
     """Some operand has one of these opcodes, if any are given."""
     types: Collection[ElementType]
     """The result has one of these types, if any are given."""
-    when: Callable[[Instruction], object] | None
+    when: When | None
     """A test of nothing but what `Sweep.plan` may depend on."""
 
     def suits(self, kind: ElementType, inputs: frozenset[Opcode]) -> bool:
@@ -61,7 +65,7 @@ def law(
     *opcodes: Opcode,
     on: Opcode | Collection[Opcode] = (),
     types: Collection[ElementType] = (),
-    when: Callable[[Instruction], object] | None = None,
+    when: When | None = None,
 ) -> Callable[[Equation], Law]:
     """Declare a rule, as `hlo_opt.rewrite.rule` does."""
     triggers = frozenset([on] if isinstance(on, Opcode) else on)

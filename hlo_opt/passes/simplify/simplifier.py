@@ -10,8 +10,9 @@ from types import MethodType
 from hlo_opt.ir import CONTROL_FLOW, OPCODES, Computation, Instruction, Module, Op, Opcode, Shape
 from hlo_opt.passes.cleanup.cse import Merging
 from hlo_opt.passes.simplify.facts import MOVES, Range, range_of
-from hlo_opt.passes.simplify.laws import Law, is_empty
-from hlo_opt.rewrite import Plan, Rewrite, Rule, Sweep, new_instructions
+from hlo_opt.passes.simplify.laws import Law, When, is_empty
+from hlo_opt.passes.simplify.zeros import with_visible_zeros
+from hlo_opt.rewrite import Plan, Rewrite, Rule, new_instructions
 
 MOST_SWEEPS = 12
 """Real modules settle in two or three. The limit keeps the time linear whatever the module."""
@@ -54,12 +55,14 @@ class Simplifier(Merging):
         self.left_alone: set[Instruction] = set()
         """What the last sweep kept from the rules."""
         self._merge = merge
-        self._laws: dict[Opcode, list[tuple[Law, Rewrite]]] = {}
+        self._laws: dict[Opcode, list[Law]] = {}
         for each in laws:
             for opcode in each.opcodes:
-                self._laws.setdefault(opcode, []).append((each, MethodType(each.rewrite, self)))
-        self._candidates: dict[Hashable, list[tuple[Law, Rewrite]]] = {}
-        self._traits: dict[Hashable, tuple[bool, Hashable]] = {}
+                self._laws.setdefault(opcode, []).append(each)
+        self._candidates: dict[Hashable, list[tuple[When | None, Rewrite]]] = {}
+        self._is_revisit = False
+        self._asked: set[Instruction] = set()
+        self._sign_blind: set[Instruction] = set()
         self._veiled: dict[Instruction, Opcode] = {}
         self._refused: list[tuple[Instruction, int]] = []
 
@@ -69,24 +72,38 @@ class Simplifier(Merging):
         self._refused.append((x, times))
         return False
 
+    def any_zero_will_do(self, x: Instruction) -> bool:
+        if self.fast_math or x in self._sign_blind:
+            return True
+        self._asked.add(x)
+        return False
+
     def range(self, x: Instruction) -> Range:
         return range_of(x, self.given)
 
     def run(self, computation: Computation, watch: set[Instruction] | None = None) -> bool:
-        """Sweep again only where a rule waits for a value that has since lost its other readers."""
+        """Sweep, and then again wherever a rule would now get another answer to its question."""
         changed = False
         if watch is None:
             self._refused = []
         for _ in range(MOST_SWEEPS):
+            self._is_revisit = watch is not None
             if watch is not None:
                 watch |= self.left_alone
+            self._asked = set()
             changed |= super().run(computation, watch)
             uses = self.uses
-            watch = {x for x, times in self._refused if uses[x] == times}
+            asked = {x for x in self._asked if uses[x]}
+            self._sign_blind = asked and asked - with_visible_zeros(computation, self.left_alone)
+            watch = self._sign_blind | {x for x, times in self._refused if uses[x] == times}
             if not watch:
                 break
             self._refused = [(x, times) for x, times in self._refused if uses[x] > times]
+        self._sign_blind = set()
         return changed
+
+    def hold(self, computation: Computation) -> set[Instruction]:
+        return self.held if self._is_revisit else super().hold(computation)
 
     def walk(
         self, waiting: list[Instruction], watch: set[Instruction] | None
@@ -106,32 +123,28 @@ class Simplifier(Merging):
         instruction.opcode = VEILED
 
     def plan(self, instruction: Instruction) -> Plan:
-        opcode, shape, attrs = instruction.opcode, instruction.shape, instruction.attrs
-        key = (opcode, shape, attrs, instruction.callees, *map(_shape, instruction.operands))
-        if (traits := self._traits.get(key)) is None:
-            is_ordinary = (opcode in _ALGEBRAIC or opcode in self._laws) and self._is_ordinary(
-                instruction
-            )
-            traits = self._traits[key] = (
-                is_ordinary,
-                self.kind(instruction) if self._merge else None,
-            )
-        is_ordinary, kind = traits
-        rewrites = list(Sweep.plan(self, instruction).rewrites)
-        is_void = is_empty(instruction) and opcode is not Op.CONSTANT
-        for law, rewrite in self._laws_for(instruction) if is_ordinary else ():
-            if law.when is is_empty if is_void else law.when is None or law.when(instruction):
-                rewrites.append(rewrite)
-        if opcode in _ALGEBRAIC and (is_void or not is_ordinary or "sharding" in attrs):
-            rewrites.append(self._veil)
-        return Plan(rewrites, kind)
+        opcode, attrs = instruction.opcode, instruction.attrs
+        rewrites = [] if "unknown" in attrs else list(self.rewrites.get(opcode, ()))
+        laws, is_algebraic = self._laws_for(instruction), opcode in _ALGEBRAIC
+        if laws or is_algebraic:
+            is_visible = self._is_ordinary(instruction)
+            if is_visible and is_empty(instruction) and opcode is not Op.CONSTANT:
+                rewrites += [rewrite for when, rewrite in laws if when is is_empty]
+                is_visible = False
+            elif is_visible:
+                rewrites += [rewrite for when, rewrite in laws if not when or when(instruction)]
+            if is_algebraic and (not is_visible or "sharding" in attrs):
+                rewrites.append(self._veil)
+        return Plan(rewrites, self.kind(instruction) if self._merge else None)
 
-    def _laws_for(self, op: Instruction) -> list[tuple[Law, Rewrite]]:
+    def _laws_for(self, op: Instruction) -> list[tuple[When | None, Rewrite]]:
+        if op.opcode not in self._laws:
+            return []
         kind, inputs = op.shape.type, frozenset(map(_opcode, op.operands))
         key = op.opcode, kind, inputs
         if key not in self._candidates:
-            laws = self._laws.get(op.opcode, ())
-            self._candidates[key] = [pair for pair in laws if pair[0].suits(kind, inputs)]
+            suited = (law for law in self._laws[op.opcode] if law.suits(kind, inputs))
+            self._candidates[key] = [(law.when, MethodType(law.rewrite, self)) for law in suited]
         return self._candidates[key]
 
     def kind(self, instruction: Instruction) -> Hashable:

@@ -11,10 +11,12 @@ from hlo_opt.passes.simplify.terms import apply, either_order, filled, is_exactl
 
 
 @law(Op.ADD, on=CONSTANTS, types=REALS)
-def add_zero(_: Context, op: Instruction) -> Instruction | None:
-    """x + 0 => x. Among floats that is -0, as -0 + +0 is +0."""
+def add_zero(context: Context, op: Instruction) -> Instruction | None:
+    """x + 0 => x. Among floats that is -0, or +0 where it does not matter that -0 + +0 is +0."""
     for x, zero in either_order(op):
-        if splat(zero) == 0 and (is_exactly(zero, -0.0) or never_minus_zero(x)):
+        if splat(zero) == 0 and (
+            is_exactly(zero, -0.0) or never_minus_zero(x) or context.any_zero_will_do(op)
+        ):
             return x
     return None
 

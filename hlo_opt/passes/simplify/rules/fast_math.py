@@ -15,14 +15,14 @@ float_offsets = law(Op.ADD, Op.SUBTRACT, on=CONSTANTS, types=FLOATS)(merge_offse
 float_factors = law(Op.MULTIPLY, on=Op.MULTIPLY, types=FLOATS)(merge_factors)
 
 
-@law(Op.ADD, Op.SUBTRACT, Op.MULTIPLY, on=CONSTANTS, types=FLOATS)
+@law(Op.SUBTRACT, Op.MULTIPLY, on=CONSTANTS, types=FLOATS)
 def any_zero(_: Context, op: Instruction) -> Instruction | None:
-    """x + 0 => x, 0 - x => -x, and x * 0 => 0"""
+    """x * 0 => 0, x - 0 => x, and 0 - x => -x"""
     for x, zero in either_order(op):
         if splat(zero) == 0:
-            if op.opcode is Op.SUBTRACT and zero is op.operands[0]:
-                return apply(Op.NEGATE, x)
-            return zero if op.opcode is Op.MULTIPLY else x
+            if op.opcode is Op.MULTIPLY:
+                return zero
+            return apply(Op.NEGATE, x) if zero is op.operands[0] else x
     return None
 
 

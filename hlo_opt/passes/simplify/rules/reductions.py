@@ -60,7 +60,7 @@ def reduce_one_element(context: Context, op: Instruction) -> Instruction | None:
     x, init = op.operands
     opcode, kind = combiner(op), op.shape.type
     if opcode is Op.ADD and kind.is_float and splat(init) == 0:
-        is_neutral = is_exactly(init, -0.0) or context.fast_math or never_minus_zero(x)
+        is_neutral = is_exactly(init, -0.0) or never_minus_zero(x) or context.any_zero_will_do(op)
     else:
         is_neutral = splat(init) is not None and splat(init) == neutral_of(opcode, kind)
     return reshape(x, op.shape.dims) if is_neutral else None
@@ -127,6 +127,17 @@ def reduce_twice(context: Context, op: Instruction) -> Instruction | None:
     first = inner.attrs["dimensions"]
     both = tuple(sorted(first + pick(others(x.shape.rank, first), op.attrs["dimensions"])))
     return redo(op, [x, init], op.shape.dims, dimensions=both) if context.only_use(inner) else None
+
+
+@law(Op.REDUCE, on=Op.NEGATE, types=FLOATS)
+def negate_after_sum(context: Context, op: Instruction) -> Instruction | None:
+    """sum(-x) => -sum(x) if it may then be -0 where the terms cancel"""
+    negated, init = op.operands
+    if negated.opcode is not Op.NEGATE or combiner(op) is not Op.ADD or splat(init) != 0:
+        return None
+    if context.only_use(negated) and context.any_zero_will_do(op):
+        return apply(Op.NEGATE, redo(op, [negated.operands[0], init], op.shape.dims))
+    return None
 
 
 @law(Op.ADD, on=Op.REDUCE, types=FLOATS)
