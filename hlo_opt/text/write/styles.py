@@ -9,7 +9,7 @@ from hlo_opt.ir import Module
 from hlo_opt.text.write import shorthand
 from hlo_opt.text.write.printer import module_text
 
-STYLES = ("long", "short", "xla")
+STYLES = ("long", "short", "xla", "canonical")
 
 
 class PrintOptions(NamedTuple):
@@ -22,6 +22,8 @@ class PrintOptions(NamedTuple):
     """Whether to write `%t#0` in place of a `get-tuple-element`."""
     async_shorthand: bool | None = None
     """Whether to write `slice-start` and the like; by default each is as it was read."""
+    masks: tuple[str, ...] = ()
+    """The keys of `backend_config` to blank, as for `--mask`."""
 
 
 def print_module(module: Module, style: str = "long", options: PrintOptions | None = None) -> str:
@@ -30,6 +32,14 @@ def print_module(module: Module, style: str = "long", options: PrintOptions | No
         raise UsageError(f"unknown style '{style}'{suggestion(style, list(STYLES))}")
     options = options or PrintOptions()
     choice: shorthand.Choice = shorthand.as_read
+    if options.masks:
+        from hlo_opt.text.write.configs import mask_configs
+
+        mask_configs(module := module.clone(), options.masks)
+    if style == "canonical":
+        from hlo_opt.text.write.canonical import make_canonical
+
+        make_canonical(module := module.clone())
     if style == "xla":
         from hlo_opt.text.write.as_xla import rearrange_as_xla
 
@@ -37,7 +47,7 @@ def print_module(module: Module, style: str = "long", options: PrintOptions | No
         choice = shorthand.where_possible
     if options.async_shorthand is not None:
         choice = shorthand.where_exact if options.async_shorthand else shorthand.never
-    if options._replace(async_shorthand=None) != PrintOptions():
+    if options._replace(async_shorthand=None, masks=()) != PrintOptions():
         from hlo_opt.text.write import variations
 
         module = module.clone()

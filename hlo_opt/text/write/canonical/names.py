@@ -1,0 +1,102 @@
+"""Names that depend on as little as will tell their owners apart."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from typing import TypeVar
+
+from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode, Shape
+from hlo_opt.text.write.canonical.content import Contents
+from hlo_opt.text.write.canonical.landmarks import tag
+
+Named = TypeVar("Named", Instruction, Computation)
+
+_ROLES = {Op.FUSION: ("fused",), Op.WHILE: ("condition", "body")}
+
+
+def _tell_apart(
+    items: Iterable[Named], traits: Sequence[Callable[[Named], object]]
+) -> dict[Named, int]:
+    """A hash of each item's first trait, and of further ones while another item has the same."""
+    tags: dict[Named, int] = dict.fromkeys(items, 0)
+    alike = list(tags)
+    for trait in traits:
+        found = [tag(trait(each), tags[each]) for each in alike]
+        tags.update(zip(alike, found, strict=True))
+        if len(set(found)) == len(found):
+            break
+        counts = Counter(found)
+        alike = [each for each in alike if counts[tags[each]] > 1]
+    return tags
+
+
+def _assign(tags: dict[Named, int], stem: Callable[[Named], str]) -> None:
+    """Only those that nothing tells apart are numbered."""
+    counts: dict[str, int] = {}
+    for each, number in tags.items():
+        name = f"{stem(each)}.{number & 0xFFFFF:05x}"
+        count = counts[name] = counts.get(name, 0) + 1
+        each.name = name if count == 1 else f"{name}.{count}"
+
+
+@lru_cache(maxsize=4096)
+def _outline(opcode: Opcode, shape: Shape) -> int:
+    return tag((opcode.name, shape.dims))
+
+
+def name_instructions(
+    order: list[Instruction], regions: dict[Instruction, int], contents: Contents
+) -> None:
+    """A name that hangs on more traits changes more often, so these few give the shortest diffs."""
+    traits: list[Callable[[Instruction], object]] = [
+        lambda each: regions[each] ^ _outline(each.opcode, each.shape),
+        contents.of,
+        lambda each: each.operands[-1].opcode.name if each.operands else "",
+        lambda each: " ".join([operand.opcode.name for operand in each.operands]),
+    ]
+    _assign(_tell_apart(order, traits), lambda each: each.opcode.name)
+
+
+def name_computations(module: Module, contents: Contents) -> None:
+    """After its caller if it has one only, so that an edit inside keeps the name; else by kind."""
+    sites: dict[Computation, list[tuple[Computation, Instruction, int]]] = {
+        each: [] for each in module.computations if each is not module.entry
+    }
+    for parent in module.computations:
+        for caller in parent.instructions:
+            for slot, callee in enumerate(caller.callees):
+                sites.get(callee, []).append((parent, caller, slot))
+
+    def stem(callee: Computation) -> str:
+        if len(sites[callee]) == 1:
+            _, caller, slot = sites[callee][0]
+            if caller.opcode in _ROLES:
+                return _ROLES[caller.opcode][slot]
+        is_small = len(callee.instructions) == len(callee.parameters) + 1
+        return f"apply_{callee.root.opcode}" if is_small else "computation"
+
+    def near(callee: Computation) -> object:
+        if len(sites[callee]) != 1:
+            return kind(callee)
+        _, caller, slot = sites[callee][0]
+        return stem(callee), caller.name, slot
+
+    def wider(callee: Computation) -> object:
+        if len(sites[callee]) != 1:
+            return contents.computations[callee]
+        return kind(sites[callee][0][0])
+
+    def widest(callee: Computation) -> object:
+        parent = sites[callee][0][0] if len(sites[callee]) == 1 else callee
+        return near(parent) if parent in sites else ""
+
+    kind = cache(_kind)
+    _assign(_tell_apart(sites, [near, wider, widest]), stem)
+    module.entry.name = "main"
+
+
+def _kind(computation: Computation) -> int:
+    shapes = [each.shape.plain_text for each in (*computation.parameters, computation.root)]
+    return tag((computation.root.opcode.name, shapes))
