@@ -1,6 +1,10 @@
 """The command line. It reads options and shows results; the work is done elsewhere."""
 
 SUBCOMMANDS: dict[str, str] = {
+    "diff": "Compare two modules, whatever their names and order.",
+    "extract": "Cut out an instruction or computation, as a module or a picture.",
+    "reduce": "Shrink a module while a command still fails on it.",
+    "report": "Show where memory peaks and where the work goes.",
     "run": "Run a module on the interpreter.",
     "simulate": "Run a schedule as a device would, and report hazards.",
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hlo_opt.cli import xla_flags
+from hlo_opt.cli import SUBCOMMANDS, xla_flags
 from hlo_opt.cli.frame import MainCommand, tell
 from hlo_opt.files import read_source, write_text
 from hlo_opt.pipeline.job import Job
@@ -25,8 +25,15 @@ def _pass_names(_context: click.Context, _option: click.Parameter, typed: str) -
     return [before + comma + row.name for row in all_passes() if row.name.startswith(last)]
 
 
+def _files_and_subcommands(_context: click.Context, _argument: click.Parameter, typed: str) -> Any:
+    from click.shell_completion import CompletionItem
+
+    names = [CompletionItem(name) for name in SUBCOMMANDS if typed and name.startswith(typed)]
+    return names or [CompletionItem(typed, "file")]
+
+
 @click.command(cls=MainCommand, context_settings={"help_option_names": ["-h", "--help"]})
-@click.argument("file", required=False, type=click.Path(allow_dash=True, readable=False))
+@click.argument("files", nargs=-1, metavar="FILE", shell_complete=_files_and_subcommands)
 @click.option(
     "--passes",
     default="",
@@ -35,7 +42,12 @@ def _pass_names(_context: click.Context, _option: click.Parameter, typed: str) -
     help="As in a,b{key=value},fix(c,d).",
 )
 @click.option("-o", "--o", "--output", "output", default="-", type=click.Path(), help="Write here.")
-@click.option("--print", "style", type=click.Choice(STYLES), default="long", help="How to print.")
+@click.option("--print", "style", type=click.Choice(STYLES), help="How to print; long if unsaid.")
+@click.option("--mask", multiple=True, metavar="KEY", help="Blank this key of backend_config.")
+@click.option("--check", metavar="GOLDEN", type=click.Path(), help="Compare with a file or folder.")
+@click.option("--update", is_flag=True, help="Rewrite the golden files that differ.")
+@click.option("-j", "--jobs", type=click.IntRange(1), help="Processes for --check; one per core.")
+@click.option("--load", multiple=True, type=click.Path(), help="Add the passes of a Python file.")
 @click.option("--split-input-file", is_flag=True, help="Treat the pieces between // ----- apart.")
 @click.option("--allow-unknown-attributes", is_flag=True, help="Carry them along untouched.")
 @click.option("--verify/--no-verify", default=True, help="Verify input and result of the passes.")
@@ -50,31 +62,45 @@ def _pass_names(_context: click.Context, _option: click.Parameter, typed: str) -
 @click.option("--help-pass", metavar="NAME", shell_complete=_pass_names, help="Describe a pass.")
 @xla_flags.xla_flags
 @click.version_option(package_name="hlo-opt", message="hlo-opt %(version)s")
-def command(file: str | None, output: str, passes: str, style: str, **flags: Any) -> None:
+def command(files: tuple[str, ...], output: str, passes: str, **flags: Any) -> None:
     """Read the HLO text in FILE (- for standard input), run passes on it, and print it.
+
+    With --check or --update, FILE may be many files or folders.
 
     Exit status: 0 done, 1 bad input or a failed check, 2 bad usage.
     """
+    if flags["load"]:
+        from hlo_opt.passes.plugins import load_files
+
+        load_files(flags["load"])
     if flags["list_passes"] or flags["help_pass"] or flags["list_stages"]:
         from hlo_opt.cli import pass_help
 
         return write_text("-", pass_help.answer(flags))
-    if file is None:
+    if not files:
         raise click.UsageError("give a FILE, or - for standard input")
     if flags["validate"] and not (passes and flags["verify"]):
         raise click.UsageError("--validate needs --passes, and cannot go with --no-verify")
     xla_flags.refuse_backends(flags, bool(passes))
+    is_golden = flags["check"] is not None or flags["update"]
+    style = flags["style"] or ("canonical" if is_golden else "long")
     job = Job(
         passes,
         "short" if style == "long" and not flags["dump_hlo_as_long_text"] else style,
-        xla_flags.print_options(flags),
+        xla_flags.print_options(flags)._replace(masks=flags["mask"]),
         flags["verify"],
         flags["split_input_file"],
         flags["allow_unknown_attributes"],
     )
+    if is_golden:
+        from hlo_opt.cli import golden
+
+        return golden.run(job, files, output, flags)
+    if len(files) > 1:
+        raise click.UsageError("give one FILE; many go with --check or --update")
     with ExitStack() as stack:
         observers = _observers(job, flags, stack)
-        text = job.run(read_source(file), observers)
+        text = job.run(read_source(files[0]), observers)
     return write_text(output, text)
 
 

@@ -8,10 +8,15 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Hashable, Sequence
 from difflib import Match, SequenceMatcher
+from itertools import groupby, takewhile
 
 _LARGEST_GAP = 250_000
 """Two stretches whose lengths multiply to more than this are shown as one change."""
+
+_WIDTH = 240
+_LEAD = 60
 
 
 def unified_diff(old: str, new: str, old_name: str, new_name: str, context: int = 3) -> list[str]:
@@ -30,6 +35,32 @@ def unified_diff(old: str, new: str, old_name: str, new_name: str, context: int 
     return lines and [f"--- {old_name}", f"+++ {new_name}", *lines]
 
 
+def clipped_diff(lines: list[str]) -> list[str]:
+    """A diff with its long lines cut down to the place where old and new part."""
+    result = []
+    for is_change, group in groupby(lines, lambda line: line[0] in "+-"):
+        run = list(group)
+        old, new = ([line for line in run if line[0] == sign] for sign in "-+")
+        if is_change and len(old) == len(new):
+            pairs = [clipped_pair(a[1:], b[1:]) for a, b in zip(old, new, strict=True)]
+            result += [f"-{a}" for a, _ in pairs] + [f"+{b}" for _, b in pairs]
+        else:
+            result += map(clipped, run)
+    return result
+
+
+def clipped_pair(old: str, new: str) -> tuple[str, str]:
+    """Two lines, short enough to read, that still show their first difference."""
+    same = len(list(takewhile(bool, map(str.__eq__, old, new))))
+    if max(len(old), len(new)) > _WIDTH and same > 2 * _LEAD:
+        old, new = (f"{line[:_LEAD]} ... {line[same - _LEAD :]}" for line in (old, new))
+    return clipped(old), clipped(new)
+
+
+def clipped(line: str) -> str:
+    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 4]} ..."
+
+
 def _span(start: int, end: int) -> str:
     return f"{start + (end > start)},{end - start}"
 
@@ -43,7 +74,7 @@ class _Matcher(SequenceMatcher[str]):
         a, b = self._a, self._b
         blocks: list[Match] = []
         i = j = 0
-        for next_i, next_j in [*_anchors(a, b), (len(a), len(b))]:
+        for next_i, next_j in [*anchors(a, b), (len(a), len(b))]:
             found = [Match(next_i, next_j, int(next_i < len(a)))]
             if 0 < (next_i - i) * (next_j - j) <= _LARGEST_GAP:
                 inner = SequenceMatcher(None, a[i:next_i], b[j:next_j]).get_matching_blocks()
@@ -58,7 +89,7 @@ class _Matcher(SequenceMatcher[str]):
         return blocks
 
 
-def _anchors(a: list[str], b: list[str]) -> list[tuple[int, int]]:
+def anchors(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[tuple[int, int]]:
     """The longest run of lines that stand once in each text and in the same order in both."""
     in_a, in_b = Counter(a), Counter(b)
     place = {line: j for j, line in enumerate(b) if in_b[line] == 1 == in_a[line]}

@@ -1,0 +1,127 @@
+"""Running a pipeline inside `jax.jit`'s compilation. Needs `pip install hlo-opt[jax]`.
+
+with hlo_opt.jax.pipeline("hlo-memory-scheduler"):
+    compiled = jax.jit(step).lower(*arguments).compile()
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from itertools import count
+from typing import Any, Literal, NamedTuple
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+from jax.extend import xla
+
+from hlo_opt.api import parse, run_passes, to_text
+from hlo_opt.errors import HloError, HloWarning, UsageError
+from hlo_opt.ir import Module
+from hlo_opt.passes.fusion.copy_insertion import restore_copies
+from hlo_opt.pipeline.plan import read_plan
+
+# These parts of JAX have no type annotations.
+_hlo: Any = import_module("jaxlib._hlo")
+_jax: Any = jax
+
+_STAGES = {
+    "pre-scheduler": xla.PipelineStage.PRE_SCHEDULER,
+    "post-scheduler": xla.PipelineStage.POST_SCHEDULER,
+}
+_hook_numbers = count()
+
+
+class Compilation(NamedTuple):
+    """What became of one module that JAX compiled."""
+
+    name: str
+    changed: bool
+    refusal: str = ""
+    """Why it had to be left as it was, if it had to."""
+
+
+@contextmanager
+def pipeline(
+    passes: str,
+    *,
+    stage: Literal["pre-scheduler", "post-scheduler"] = "post-scheduler",
+    platforms: Sequence[str] | str | None = None,
+    validate: bool = False,
+) -> Iterator[list[Compilation]]:
+    """Run `passes` on all that JAX compiles inside the block, and list what became of each.
+
+    A module that cannot be rewritten safely is compiled unchanged, with an `HloWarning`.
+    """
+    if stage not in _STAGES:
+        raise UsageError(f"stage is {' or '.join(_STAGES)}, not '{stage}'")
+    read_plan(passes)
+    log: list[Compilation] = []
+
+    def hook(proto: bytes) -> bytes | None:
+        theirs = _hlo.HloModule.from_serialized_hlo_module_proto(proto)
+        try:
+            module = parse(_text_of(theirs), theirs.name)
+            changed = _rewrite(module, passes, validate)
+        except HloError as error:
+            log.append(Compilation(theirs.name, False, error.message))
+            warnings.warn(f"{theirs.name} is left unchanged: {error.message}", HloWarning, 2)
+            return None
+        log.append(Compilation(theirs.name, changed))
+        if not changed:
+            return None
+        return bytes(_hlo.hlo_module_from_text(to_text(module)).as_serialized_hlo_module_proto())
+
+    name, where = f"hlo-opt-{next(_hook_numbers)}", _STAGES[stage]
+    with _without_caches():
+        xla.register_hlo_module_transformation(hook, name=name, stage=where, platforms=platforms)
+        try:
+            yield log
+        finally:
+            xla.clear_hlo_module_transformation(name, where, platforms)
+
+
+def _rewrite(module: Module, passes: str, validate: bool) -> bool:
+    if module.attrs["input_output_alias"] or module.attrs["buffer_donor"]:
+        raise HloError("it donates arguments, and JAX's hook would drop the donation")
+    was_scheduled = module.is_scheduled
+    if not run_passes(module, passes, validate=validate):
+        return False
+    if was_scheduled and not module.is_scheduled:
+        raise HloError("the passes dropped its schedule, and XLA makes no other at this stage")
+    restore_copies(module)  # XLA's own copy insertion is over at either stage.
+    module.sort_computations()
+    return True
+
+
+@contextmanager
+def _without_caches() -> Iterator[None]:
+    """The hook is in no cache's key: a hit would skip it, and what it made would outlive it."""
+
+    def reset(uses_disk: bool) -> None:
+        _jax.config.update("jax_enable_compilation_cache", uses_disk)
+        compilation_cache.reset_cache()
+        _jax.clear_caches()
+
+    before = _jax.config.jax_enable_compilation_cache
+    reset(False)
+    try:
+        yield
+    finally:
+        reset(before)
+
+
+def hlo_text(program: jax.stages.Lowered | jax.stages.Compiled) -> str:
+    """The HLO of what `lower` or `compile` returned, with the constants that `as_text` elides."""
+    held: Any = program
+    if isinstance(program, jax.stages.Lowered):
+        return _text_of(held.compiler_ir("hlo").as_hlo_module())
+    return _text_of(held.runtime_executable().hlo_modules()[0])
+
+
+def _text_of(module: Any) -> str:
+    options = _hlo.HloPrintOptions()
+    options.print_large_constants = True
+    return str(module.to_string(options))

@@ -1,0 +1,22 @@
+"""A schedule in a few sweeps, for a report that needs one and cannot wait for the search."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import Module
+from hlo_opt.passes.schedule.graph import Program
+from hlo_opt.passes.schedule.heuristics import first_orders
+from hlo_opt.passes.schedule.usage import Gauge, Ints, Meter, in_space, ints
+
+
+def schedule_quickly(module: Module) -> None:
+    """Give each computation the best of its present order and those that the search starts from."""
+
+    def adopt_best(meter: Meter) -> Ints:
+        graph = meter.graph
+        order = min(map(ints, [list(range(len(graph))), *first_orders(meter)]), key=meter.peak)
+        graph.reorder(order.tolist())
+        return order
+
+    program = Program(module)
+    Gauge(program, in_space(program, 0)).settle(adopt_best)
+    module.is_scheduled = True

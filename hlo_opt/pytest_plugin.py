@@ -1,0 +1,78 @@
+"""The `hlo_golden` fixture. Every run of pytest imports this, so it imports next to nothing."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from hlo_opt.errors import Source
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--hlo-update", action="store_true", help="Rewrite hlo_golden's files.")
+
+
+@pytest.fixture
+def hlo_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
+    """`hlo_golden(program, golden=None, *, passes="", masks=(), style="canonical")`.
+
+    Fails with a diff unless `program` prints as the golden file. It is HLO text, a path, a
+    `Module`, or what JAX's `lower` or `compile` returns. `golden` is relative to the test's file,
+    and by default `golden/FILE/TEST.hlo`.
+    """
+    calls = 0
+
+    def check(
+        program: Any,
+        golden: str | os.PathLike[str] | None = None,
+        *,
+        passes: str = "",
+        masks: Sequence[str] = (),
+        style: str = "canonical",
+    ) -> None:
+        __tracebackhide__ = True
+        from hlo_opt.pipeline.job import Job
+        from hlo_opt.text.write.styles import PrintOptions
+        from hlo_opt.tools.golden import check_golden
+
+        nonlocal calls
+        calls += golden is None
+        path = request.path.parent / (golden or _default_path(request, calls))
+        keys = (masks,) if isinstance(masks, str) else tuple(masks)
+        job = Job(passes, style, PrintOptions(masks=keys))
+        verdict = check_golden(job, _source(program), str(path), request.config.option.hlo_update)
+        if not verdict.is_good:
+            problem = "does not exist" if verdict.status == "missing" else "differs"
+            headline = f"{path} {problem}; pytest --hlo-update writes it"
+            pytest.fail("\n".join([headline, *verdict.lines]), pytrace=False)
+
+    return check
+
+
+def _default_path(request: pytest.FixtureRequest, call: int) -> str:
+    """Characters that a file name cannot hold are written as in a URL, so no two tests meet."""
+    test = request.node.nodeid.partition("::")[2].replace("::", ".")
+    name = re.sub(r"[^\w.\[\]-]", lambda found: f"%{ord(found[0]):02X}", test)
+    return f"golden/{request.path.stem}/{name}{f'.{call}' * (call > 1)}.hlo"
+
+
+def _source(program: Any) -> Source:
+    from hlo_opt.api import to_text
+    from hlo_opt.errors import Source
+    from hlo_opt.files import read_source
+    from hlo_opt.ir import Module
+
+    if isinstance(program, os.PathLike):
+        return read_source(os.fspath(program))
+    if isinstance(program, Module):
+        program = to_text(program)
+    elif not isinstance(program, str):
+        from hlo_opt.jax import hlo_text
+
+        program = hlo_text(program)
+    return Source(program, "<program>")

@@ -1,0 +1,130 @@
+"""Checking many files against a folder of golden files, on all cores."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from hlo_opt.errors import HloError, HloWarning, UsageError
+from hlo_opt.files import read_source
+from hlo_opt.passes.plugins import load_files
+from hlo_opt.pipeline.job import Job
+from hlo_opt.tools.golden import Verdict, check_golden
+
+if TYPE_CHECKING:
+    from hlo_opt.pipeline.runner import Observer
+
+_HEAD_BYTES = 4096
+
+
+def pair_files(inputs: Sequence[str], folder: str) -> dict[str, str]:
+    """The input of each golden file. What is in a folder keeps its path below that folder."""
+    pairs: dict[str, str] = {}
+    for given in inputs:
+        if given == "-":
+            raise UsageError("standard input has no name, so it needs a golden file of its own")
+        is_folder = os.path.isdir(given)
+        found = _modules_in(Path(given), Path(folder)) if is_folder else [Path(given)]
+        if not found:
+            raise UsageError(f"'{given}' holds no .hlo file and no .txt file with HLO in it")
+        for path in found:
+            golden = str(Path(folder, path.relative_to(given) if is_folder else path.name))
+            if pairs.setdefault(golden, str(path)) != str(path):
+                raise UsageError(f"'{pairs[golden]}' and '{path}' would share '{golden}'")
+    return pairs
+
+
+def orphans(inputs: Sequence[str], folder: str, pairs: dict[str, str]) -> list[Verdict]:
+    """The golden files whose input has gone from the folders, and which so guard nothing."""
+    if not all(map(os.path.isdir, inputs)):
+        return []
+    found = map(str, _modules_in(Path(folder), *map(Path, inputs)))
+    return [Verdict("orphaned", "", golden) for golden in found if golden not in pairs]
+
+
+def _modules_in(folder: Path, *others: Path) -> list[Path]:
+    """The files of HLO under `folder`, apart from those in any of `others` that lies inside it."""
+    inner = [each.resolve() for each in others if each.resolve().is_relative_to(folder.resolve())]
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if _holds_hlo(path) and not any(map(path.resolve().is_relative_to, inner))
+    ]
+
+
+def _holds_hlo(path: Path) -> bool:
+    """XLA dumps modules as `.txt`, beside other `.txt` files."""
+    if path.suffix != ".txt" or not path.is_file():
+        return path.suffix == ".hlo" and not path.is_dir()
+    try:
+        with path.open("rb") as file:
+            return b"HloModule" in file.read(_HEAD_BYTES).replace(b"\0", b"")
+    except OSError:
+        return True  # Checking it will say what is wrong.
+
+
+class Batch(NamedTuple):
+    """What to do with each file. All of it must pickle."""
+
+    job: Job
+    update: bool = False
+    plugins: Sequence[str] = ()
+    observers: Callable[[], Sequence[Observer]] = list
+
+    def run(self, pairs: dict[str, str], jobs: int | None = None) -> Iterator[Verdict]:
+        """A verdict for each pair, in order."""
+        count = min(jobs or os.cpu_count() or 1, len(pairs))
+        if count == 1:
+            yield from map(self._check, pairs.items())
+            return
+        pool = self._pool(count)
+        try:
+            futures = [pool.submit(self._check, pair) for pair in pairs.items()]
+            yield from map(self._outcome, pairs.items(), futures)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _pool(self, count: int) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(count, initializer=_start_worker, initargs=(self.plugins,))
+
+    def _outcome(self, pair: tuple[str, str], future: Future[Verdict]) -> Verdict:
+        """A worker that is killed takes its pool along, so each file left gets a try alone."""
+        if isinstance(future.exception(), BrokenProcessPool):
+            with self._pool(1) as pool:
+                future = pool.submit(self._check, pair)
+        if isinstance(future.exception(), BrokenProcessPool):
+            golden, path = pair
+            return Verdict("failed", path, golden, [f"{path}: error: its process was killed"])
+        return future.result()
+
+    def _check(self, pair: tuple[str, str]) -> Verdict:
+        golden, path = pair
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", HloWarning)
+            try:
+                source = read_source(path)
+                verdict = check_golden(self.job, source, golden, self.update, self.observers())
+            except HloError as error:
+                verdict = Verdict("failed", path, golden, [str(error)])
+            except Exception as error:  # A plug-in's fault on one file must not hide the others.
+                verdict = Verdict("failed", path, golden, [f"{path}: error: {error!r}"])
+        return verdict._replace(notes=list(dict.fromkeys(str(each.message) for each in caught)))
+
+
+def _start_worker(plugins: Sequence[str]) -> None:
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    load_files(plugins)

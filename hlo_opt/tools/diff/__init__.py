@@ -1,0 +1,86 @@
+"""Comparing two modules, whatever their names, metadata and unscheduled order."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from hlo_opt.errors import HloError, HloWarning
+from hlo_opt.ir import Module
+from hlo_opt.tools import totals
+from hlo_opt.tools.diff.changes import Change, find_changes
+from hlo_opt.tools.diff.side import Side
+from hlo_opt.tools.occupancy import Occupancy
+from hlo_opt.verify import verify
+
+
+class Totals(NamedTuple):
+    """The figures of one module. The last three are None if it is ill formed."""
+
+    instructions: int
+    fusions: int
+    copies: int
+    opcodes: dict[str, int]
+    is_scheduled: bool
+    collective_bytes: int | None = None
+    operations: int | None = None
+    peak_bytes: dict[int, int] | None = None
+    """By memory space. Without a schedule it is an estimate, for the order of the text."""
+
+
+class Comparison:
+    """Two modules side by side. They are left as they are.
+
+    `ignore` holds words of `side.IGNORABLE`, and `masks` keys of `backend_config`.
+    """
+
+    def __init__(
+        self, a: Module, b: Module, ignore: Sequence[str] = (), masks: Sequence[str] = ()
+    ) -> None:
+        self._modules = a, b
+        self._sides = old, new = Side(a, ignore, masks), Side(b, ignore, masks)
+        self.elided = (0, 0) if "elided" in ignore else (old.elided, new.elided)
+        """How many constants of each are `{...}`."""
+        self.verdict = "unknown" if any(self.elided) else "same"
+        """`same`, `different`, or `unknown` if only the elided constants could differ."""
+        if old.identity != new.identity:
+            self.verdict = "different"
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return find_changes(*self._sides) if self.verdict == "different" else []
+
+    @cached_property
+    def totals(self) -> list[Totals]:
+        return list(map(_totals_of, self._modules))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "elided_constants": dict(zip("ab", self.elided, strict=True)),
+            "totals": {key: each._asdict() for key, each in zip("ab", self.totals, strict=True)},
+            "changes": [change.as_json() for change in self.changes],
+        }
+
+
+def _totals_of(module: Module) -> Totals:
+    opcodes = totals.opcode_counts(module)
+    copies = opcodes.get("copy", 0) + opcodes.get("copy-start", 0)
+    counts = Totals(
+        module.instruction_count(), opcodes.get("fusion", 0), copies, opcodes, module.is_scheduled
+    )
+    try:
+        verify(module)
+    except HloError as error:
+        place = f"{error.source.name}:{error.line or 1}" if error.source else module.name
+        warnings.warn(f"{place}: no costs, as it is ill formed: {error.message}", HloWarning, 2)
+        return counts
+    runs = totals.run_counts(module)
+    peaks = Occupancy(module).peaks
+    return counts._replace(
+        collective_bytes=totals.collective_bytes(runs),
+        operations=sum(row.operations for row in totals.work_by_opcode(runs)),
+        peak_bytes={space: peak.bytes for space, peak in peaks.items()},
+    )

@@ -1,0 +1,108 @@
+"""Pairing the instructions of two computations that are in canonical form."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable
+
+from hlo_opt.ir import Computation, Instruction
+from hlo_opt.text.write.canonical.content import Contents
+
+Trait = Callable[[Instruction, Contents], Hashable]
+
+
+def _everything(instruction: Instruction, contents: Contents) -> Hashable:
+    return contents.of(instruction)
+
+
+def _opcode(instruction: Instruction, _contents: Contents) -> Hashable:
+    return instruction.opcode
+
+
+def _shape(instruction: Instruction, _contents: Contents) -> Hashable:
+    return instruction.shape
+
+
+class Matching:
+    """Pairs what is equal first, and then ever less alike. Each sweep is linear.
+
+    Going down, two instructions pair if they read paired operands. An edit stops that, and the
+    canonical names, which the edit has hardly changed, carry the pairing across it. Going up, the
+    operands of a pair are paired slot by slot.
+    """
+
+    def __init__(self, old: Computation, new: Computation, contents: tuple[Contents, Contents]):
+        self.partner: dict[Instruction, Instruction] = {}
+        """Both ways."""
+        self._old, self._new = old.instructions, new.instructions
+        self._roots = old.root, new.root
+        self._contents = contents
+        self._named = {each.name: each for each in new.instructions}
+        for parameter in old.parameters:  # by name first, since a new one renumbers the rest
+            self._try(parameter, self._named.get(parameter.name), _shape)
+        for trait in (_everything, _opcode):
+            self._down(trait)
+            self._up(trait)
+        for a, b in zip(old.parameters, new.parameters, strict=False):
+            self._try(a, b, _opcode)
+        self._across()
+        for trait in (_opcode, _shape):
+            self._down(trait)
+
+    def _try(self, a: Instruction, b: Instruction | None, trait: Trait) -> bool:
+        if b is None or a in self.partner or b in self.partner:
+            return False
+        if trait(a, self._contents[0]) != trait(b, self._contents[1]):
+            return False
+        self.partner[a], self.partner[b] = b, a
+        return True
+
+    def _down(self, trait: Trait) -> None:
+        partner, (ours, theirs) = self.partner, self._contents
+        readers: dict[Hashable, deque[Instruction]] = {}
+        for b in self._new:
+            if b not in partner and (b.operands or trait is _everything):
+                readers.setdefault((trait(b, theirs), *b.operands), deque()).append(b)
+        for a in self._old:
+            if a in partner:
+                continue
+            namesake = self._named.get(a.name)
+            operands = list(map(partner.get, a.operands))
+            if namesake and namesake.operands == operands and self._try(a, namesake, trait):
+                continue
+            waiting = readers.get((trait(a, ours), *operands))
+            while waiting and a not in partner:
+                self._try(a, waiting.popleft(), trait)
+            if namesake and self._reads_alike(operands, namesake):
+                self._try(a, namesake, trait)
+
+    def _reads_alike(self, operands: list[Instruction | None], b: Instruction) -> bool:
+        """Whether `b` reads one of these, or something new: a name alone may be a coincidence."""
+        read = set(operands)
+        return any(each in read or each not in self.partner for each in b.operands)
+
+    def _across(self) -> None:
+        """Pair what is equal if one looks through what was added or removed just before it."""
+        partner = self.partner
+        unpaired: dict[Hashable, deque[Instruction]] = {}
+        behind: dict[Instruction, Instruction | None] = {}  # always one of the new side
+        for listed, contents in zip((self._new, self._old), self._contents[::-1], strict=True):
+            is_new = listed is self._new
+            for each in listed:
+                if each in partner:
+                    behind[each] = each if is_new else partner[each]
+                    continue
+                sources = [behind[operand] for operand in each.operands]
+                behind[each] = sources[0] if sources else None
+                waiting = unpaired.setdefault((contents.of(each), *sources), deque())
+                if is_new:
+                    waiting.append(each)
+                elif waiting:
+                    self._try(each, waiting.popleft(), _everything)
+
+    def _up(self, trait: Trait) -> None:
+        self._try(*self._roots, trait)
+        for a in reversed(self._old):
+            if b := self.partner.get(a):
+                for pair in zip(a.operands, b.operands, strict=False):
+                    self._try(*pair, trait)

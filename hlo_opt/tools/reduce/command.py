@@ -1,0 +1,111 @@
+"""Running the user's command on a candidate, and telling whether it fails as it did at first."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hlo_opt.errors import HloError, UsageError
+
+_COMPLAINT = re.compile(r"error|fail|fatal|exception|abort|assert|mismatch", re.IGNORECASE)
+_VARYING = re.compile(r"0x[0-9a-f]+|\d+")
+_NOT_RUN = (126, 127)
+_PATIENCE = 10
+"""A candidate may take this many times as long as the input, and as many seconds more."""
+
+
+class Failure(NamedTuple):
+    """How a run ended. `status` is None if it ran out of time."""
+
+    status: int | None
+    message: str
+
+    def __str__(self) -> str:
+        ending = "it runs out of time" if self.status is None else f"status {self.status}"
+        return f"{ending}, {self.message}" if self.message else ending
+
+
+class FailingCommand:
+    """A shell command in which `{}` stands for a file; without one it reads standard input.
+
+    Nothing from the module or its file's name ever goes into the command line.
+    """
+
+    def __init__(self, command: str, folder: str, match: str | None, seconds: float | None) -> None:
+        self._path = Path(folder, "candidate.hlo")
+        self._command = command.replace("{}", shlex.quote(str(self._path)))
+        self._seconds = seconds
+        try:
+            self._match = None if match is None else re.compile(match, re.MULTILINE)
+        except re.error as error:
+            raise UsageError(f"--match is not a regular expression: {error}") from None
+
+    def learn(self, text: str) -> Failure:
+        """Run the command on the input, and take how it fails as the way to keep."""
+        start = time.monotonic()
+        self._wanted = failure = self._run(text)
+        self._seconds = self._seconds or _PATIENCE * (time.monotonic() - start + 1)
+        if failure.status == 0:
+            raise HloError("the command succeeds on the input, so there is no failure to keep")
+        if failure.status in _NOT_RUN:
+            raise UsageError(f"the command cannot be run: {failure}")
+        if self._match and not failure.message:
+            raise HloError(
+                f"the command fails on the input, but never prints {self._match.pattern}"
+            )
+        return failure
+
+    def fails_alike(self, text: str) -> bool:
+        """With the same status, and the same message but for lines, addresses and other numbers."""
+        status, message = self._run(text)
+        wanted = self._wanted
+        return status == wanted.status and _VARYING.sub("", message) == _VARYING.sub(
+            "", wanted.message
+        )
+
+    def _run(self, text: str) -> Failure:
+        out, err = self._path.with_name("stdout"), self._path.with_name("stderr")
+        try:
+            self._path.write_bytes(text.encode("utf-8", "surrogateescape"))
+            with self._path.open("rb") as stdin, out.open("wb") as stdout, err.open("wb") as stderr:
+                process = subprocess.Popen(
+                    self._command, shell=True, start_new_session=True,
+                    stdin=stdin, stdout=stdout, stderr=stderr,
+                )  # fmt: skip
+        except OSError as error:
+            raise HloError(f"cannot run the command: {error.strerror}") from None
+        status = self._wait(process)
+        return Failure(
+            status, self._message(*(p.read_text("utf-8", "replace") for p in (out, err)))
+        )
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> int | None:
+        try:
+            return process.wait(self._seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            if process.returncode is None:  # It leads its own group, so this ends its children too.
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+    def _message(self, out: str, err: str) -> str:
+        """The last line that complains, or else the last of standard error.
+
+        Indented lines are passed over: they quote source, HLO or a stack.
+        """
+        if self._match:
+            return self._match.pattern if self._match.search(f"{out}\n{err}") else ""
+        outs, errs = (
+            [line for line in text.splitlines() if line[:1].strip()] for text in (out, err)
+        )
+        complaints = [line for line in outs + errs if _COMPLAINT.search(line)]
+        return (complaints or errs or [""])[-1].replace(str(self._path), "{}")

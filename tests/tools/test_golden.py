@@ -1,0 +1,180 @@
+"""`--check` and `--update`, on one file and on many, and the pytest fixture."""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hlo_opt
+from hlo_opt.tools.line_diff import clipped_diff
+from tests.disguise import disguised
+from tests.tools.models import layers
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+EDITED = layers(3, {1: "abs({})"})
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model.hlo").write_text(layers(3))
+
+
+def program(*words, **options):
+    return subprocess.run([sys.executable, *words], capture_output=True, text=True, **options)
+
+
+def test_check_and_update(cli):
+    missing = cli("--check", "golden/model.hlo", "model.hlo")
+    assert (missing.exit_code, "--update writes it" in missing.stderr) == (1, True)
+    assert cli("--check", "golden/model.hlo", "--update", "model.hlo").exit_code == 0
+    assert Path("golden/model.hlo").read_text() == cli("--print=canonical", "model.hlo").stdout
+    same = cli("--check", "golden/model.hlo", "-", input=disguised(layers(3)))
+    assert (same.exit_code, same.output) == (0, "")
+    changed = cli("--check", "golden/model.hlo", "-", input=EDITED)
+    assert changed.exit_code == 1
+    assert [line[:8] for line in changed.stdout.splitlines()[2:] if line[0] in "+-"] == [
+        "-  %mult",
+        "+  %abs.",
+        "+  %mult",
+    ]
+    assert cli("--update", "golden/model.hlo", "-", input=EDITED).exit_code == 0
+    assert cli("--check", "golden/model.hlo", "-", input=EDITED).exit_code == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_golden_file_may_be_in_any_style_and_have_been_through_windows(cli, encoding):
+    Path("g.hlo").write_text(cli("model.hlo").stdout.rstrip(), encoding, newline="\r\n")
+    assert cli("--check", "g.hlo", "model.hlo").exit_code == 0
+    assert cli("--check", "g.hlo", "--print=long", "model.hlo").exit_code == 0
+    assert cli("--check", "g.hlo", "--print=long", "-", input=disguised(layers(3))).exit_code == 1
+
+
+def test_a_golden_file_that_is_not_hlo_differs(cli):
+    Path("g.hlo").write_text("<<<<<<< HEAD\n")
+    assert "-<<<<<<< HEAD" in cli("--check", "g.hlo", "model.hlo").stdout
+
+
+def test_elided_constants_are_pointed_out(cli):
+    done = cli("--update", "g.hlo", "-", input="ENTRY e { c = f32[12] constant({...}) }")
+    assert "1 elided constant(s) would go unseen" in done.stderr
+
+
+def test_a_long_line_is_cut_to_where_it_differs():
+    old, new = clipped_diff([f"{sign}{'a' * 9000}{sign}{'b' * 9000}" for sign in "-+"])
+    assert "a-b" in old and "a+b" in new and len(old) < 250
+
+
+@pytest.fixture
+def dumps():
+    for name in ("a.hlo", "b.hlo", "deep/c.txt", "d.hlo"):
+        Path("dumps", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("dumps", name).write_text(layers(3))
+    Path("dumps/buffer-assignment.txt").write_text("allocation 0: size 4")
+    return Path("dumps")
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_one_bad_file_does_not_hide_the_others(dumps, jobs):
+    words = "-m", "hlo_opt", f"-j{jobs}", "--check", "dumps/golden", "dumps"
+    assert program(*words, "--update").stderr.endswith("4 files: 4 updated\n")
+    assert Path("dumps/golden/deep/c.txt").exists()
+    (dumps / "a.hlo").write_text("HloModule cut\nENTRY e {")
+    (dumps / "b.hlo").write_text(EDITED)
+    (dumps / "d.hlo").rename(dumps / "e.hlo")
+    done = program(*words)
+    assert done.returncode == 1
+    assert done.stderr.startswith("dumps/a.hlo:2:")
+    assert done.stderr.endswith("5 files: 1 different, 1 failed, 1 missing, 1 orphaned, 1 same\n")
+    assert "+  %abs." in done.stdout
+
+
+def test_nor_does_one_that_ends_its_process(dumps):
+    Path("crash.py").write_text(
+        "import os\ndef run(module):\n"
+        "    if module.source.name.endswith('a.hlo'): os._exit(1)\n"
+        "    return 1 / (not module.source.name.endswith('b.hlo'))"
+    )
+    done = program(
+        "-m", "hlo_opt", "--load=crash.py", "--passes=crash", "-j2", "--update", "g", dumps
+    )
+    assert "a.hlo: error: its process was killed" in done.stderr
+    assert "b.hlo: error: ZeroDivisionError" in done.stderr
+    assert sorted(path.name for path in Path("g").rglob("*.*")) == ["c.txt", "d.hlo"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("model.hlo model.hlo", "many go with --check"),
+        ("--update model.hlo", "give GOLDEN"),
+        ("--check model.hlo dumps", "need a folder"),
+        ("--check g dumps/a.hlo other/a.hlo", "would share"),
+        ("--check dumps dumps", "holds no .hlo file"),
+        ("--check g/ -", "standard input has no name"),
+        ("--check g -o out model.hlo", "do not go with"),
+        ("--check g --passes=nothing dumps", "unknown pass"),
+    ],
+)
+def test_bad_usage(cli, dumps, words, message):
+    done = cli(*words.split())
+    assert (done.exit_code, message in done.stderr) == (2, True)
+
+
+def test_a_full_disk_leaves_the_old_file_whole():
+    Path("g.hlo").write_text("old")
+
+    def allow_100_bytes():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    done = program("-Bm", "hlo_opt", "--update", "g.hlo", "model.hlo", preexec_fn=allow_100_bytes)
+    assert (done.returncode, "g.hlo: error: cannot write it" in done.stderr) == (1, True)
+    assert (Path("g.hlo").read_text(), sorted(os.listdir())) == ("old", ["g.hlo", "model.hlo"])
+
+
+def test_so_does_a_kill_in_the_middle_of_writing():
+    Path("g.hlo").write_text("old")
+    script = (
+        "import os; from hlo_opt.__main__ import main\n"
+        "os.fsync = lambda _: os.kill(os.getpid(), 9); main()"
+    )
+    assert program("-c", script, "--update", "g.hlo", "model.hlo").returncode == -9
+    assert Path("g.hlo").read_text() == "old"
+
+
+def run_pytest(*words):
+    settings = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return program("-m", "pytest", "-p", "hlo_opt.pytest_plugin", *words, env=settings)
+
+
+def test_the_fixture():
+    Path("test_net.py").write_text(
+        "import pathlib, pytest, hlo_opt\n"
+        "@pytest.mark.parametrize('size', ['a/b'])\n"
+        "def test_it(hlo_golden, size):\n"
+        "    hlo_golden(path := pathlib.Path('model.hlo'))\n"
+        "    hlo_golden(hlo_opt.parse(path.read_text()), passes='dce')\n"
+    )
+    assert "does not exist; pytest --hlo-update" in run_pytest().stdout
+    assert run_pytest("--hlo-update").returncode == 0
+    assert sorted(os.listdir("golden/test_net")) == ["test_it[a%2Fb].2.hlo", "test_it[a%2Fb].hlo"]
+    written = Path("golden/test_net/test_it[a%2Fb].hlo").read_text()
+    assert written == hlo_opt.optimize(layers(3), style="canonical")
+    Path("model.hlo").write_text(EDITED)
+    failed = run_pytest()
+    assert (failed.returncode, "+  %abs." in failed.stdout) == (1, True)
+
+
+def test_the_example_suite_passes():
+    assert "2 passed" in run_pytest(shutil.copytree(EXAMPLES / "ci", "ci")).stdout
+
+
+def test_the_plug_in_imports_nothing_else_of_ours():
+    script = (
+        "import sys, hlo_opt.pytest_plugin; print(*(m for m in sys.modules if 'hlo_opt.' in m))"
+    )
+    assert program("-c", script).stdout.split() == ["hlo_opt.pytest_plugin"]
