@@ -8,4 +8,24 @@ PASSES = (
         "schedule.scheduler",
         "Search for the schedule that needs the least memory.",
     ),
+    Pass(
+        "rematerialization",
+        "schedule.remat.rematerialize",
+        "Compute values again instead of holding them, to meet a memory limit.",
+    ),
+    Pass(
+        "latency-hiding-scheduler",
+        "schedule.overlap.latency",
+        "Overlap asynchronous collectives and copies with other work.",
+    ),
+    Pass(
+        "async-collective-creator",
+        "schedule.overlap.collectives:create",
+        "Split collectives into a start and a done.",
+    ),
+    Pass(
+        "convert-async-collectives-to-sync",
+        "schedule.overlap.collectives:join",
+        "Join the starts and dones of collectives that overlap nothing.",
+    ),
 )

@@ -1,17 +1,20 @@
 """A computation as the schedulers see it: numbered nodes, orderings, and blocks of memory.
 
 Parameters, constants, bitcasts and tuple elements do no work and have no best place, so they are
-not nodes: `Graph.instructions` puts them back around an order of the others.
+not nodes: `Graph.with_riders` puts them back around an order of the others.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
+from typing import TypeAlias
 
 from hlo_opt.analysis.buffers import RUNS_CALLEES, Dataflow, Value, overwrite_orderings
+from hlo_opt.analysis.cost import known_trip_count
 from hlo_opt.analysis.effects import Effects
+from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import Computation, Instruction, Module, Op, post_order
 
 START = -1
@@ -19,6 +22,9 @@ START = -1
 
 LARGEST = 1 << 62
 """Sizes are capped here, so that no sum of them overflows a float."""
+
+Sequenced: TypeAlias = Callable[[Instruction], bool]
+"""Picks the instructions that must stay in their sequence: by default, those with side effects."""
 
 _RIDERS = frozenset({Op.PARAMETER, Op.CONSTANT, Op.BITCAST, Op.GET_TUPLE_ELEMENT})
 
@@ -45,13 +51,13 @@ class Block:
 class Graph:
     """Nodes are numbered in the present order, and any topological order is a safe schedule."""
 
-    def __init__(self, flow: Dataflow, effects: Effects, computation: Computation) -> None:
+    def __init__(self, flow: Dataflow, is_sequenced: Sequenced, computation: Computation) -> None:
         self.computation = computation
         self.nodes: list[Instruction] = []
         self.node_of: dict[Instruction, int] = {}
         """For what is no node, the node that it hands on from, or `START`."""
-        self._number(effects)
-        self.before = self._orderings(flow, effects)
+        self._number(is_sequenced)
+        self.before = self._orderings(flow, is_sequenced)
         """For each node, those that must run ahead of it."""
         self.after: list[list[int]] = [[] for _ in self.nodes]
         for node, earlier in enumerate(self.before):
@@ -73,23 +79,23 @@ class Graph:
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def _number(self, effects: Effects) -> None:
+    def _number(self, is_sequenced: Sequenced) -> None:
         computation = self.computation
         read = {operand for each in computation.instructions for operand in each.operands}
         read.update(computation.parameters)
         read -= computation.with_control_edges() | {computation.root}
         for each in computation.instructions:
-            if each.opcode in _RIDERS and each in read and not effects.own(each):
+            if each.opcode in _RIDERS and each in read and not is_sequenced(each):
                 self.node_of[each] = self.node_of[each.operands[0]] if each.operands else START
             else:
                 self.node_of[each] = len(self.nodes)
                 self.nodes.append(each)
 
-    def _orderings(self, flow: Dataflow, effects: Effects) -> list[list[int]]:
+    def _orderings(self, flow: Dataflow, is_sequenced: Sequenced) -> list[list[int]]:
         node_of = self.node_of
         before = [{node_of[needed] for needed in each.predecessors} for each in self.nodes]
         unwritten = overwrite_orderings(flow, self.computation)
-        unwritten += pairwise(filter(effects.of, self.nodes))
+        unwritten += pairwise(filter(is_sequenced, self.nodes))
         for earlier, later in unwritten:
             if self.nodes[node_of[later]] is later:
                 before[node_of[later]].add(node_of[earlier])
@@ -126,16 +132,24 @@ class Graph:
                     blocks[value].heirs.add(node)
         return list(blocks.values())
 
-    def instructions(self, order: Iterable[int]) -> list[Instruction]:
-        """The schedule with the nodes in `order`, and the rest just ahead of its first user."""
+    def with_riders(self, nodes: Iterable[Instruction]) -> list[Instruction]:
+        """A whole schedule: the parameters, then `nodes` with the rest ahead of its first user."""
         first = [each for each in self.computation.parameters if self.node_of[each] == START]
-        nodes = map(self.nodes.__getitem__, order)
         return post_order([*first, *nodes], lambda each: each.operands)
+
+    def reorder(self, order: list[int]) -> bool:
+        """Set the computation's schedule, and say whether it is another."""
+        if order == list(range(len(self))):
+            return False
+        self.computation.instructions = self.with_riders(map(self.nodes.__getitem__, order))
+        return True
 
 
 def _reusable(flow: Dataflow, instruction: Instruction) -> list[Value]:
     """The operands that XLA's allocator lets a result overwrite: fewer than `may_reuse` would."""
     opcode, shape, operands = instruction.opcode, instruction.shape, instruction.operands
+    if joins_pieces(instruction):
+        return [value for each in operands for value in flow.leaves(each)]
     if not shape.is_array or all(each.shape is not shape for each in operands):
         return []
     if opcode is Op.FUSION and instruction.attrs["kind"] in ("kLoop", "kInput"):
@@ -158,14 +172,20 @@ def _reusable(flow: Dataflow, instruction: Instruction) -> list[Value]:
 class Program:
     """The graphs of all that a module runs, callees first."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, is_sequenced: Sequenced | None = None) -> None:
         self.module = module
         self.flow = flow = Dataflow(module)
         self.effects = Effects(module)
-        self.graphs = {each: Graph(flow, self.effects, each) for each in flow.computations}
+        is_sequenced = is_sequenced or self.effects.of
+        self.graphs = {each: Graph(flow, is_sequenced, each) for each in flow.computations}
         self.entry = self.graphs[module.entry]
         self.lasting = {b.value.buffer for b in self.entry.blocks if b.is_kept or b.maker == START}
         """The buffers of the arguments and the results. All others are scratch memory."""
+
+    def trips(self, graph: Graph, node: int) -> int:
+        """How often a caller runs its callees; once if that is not known."""
+        caller = graph.nodes[node]
+        return (known_trip_count(caller) if caller.opcode is Op.WHILE else None) or 1
 
     def callees(self, graph: Graph, node: int) -> list[Graph]:
         return [self.graphs[each] for each in graph.nodes[node].callees]

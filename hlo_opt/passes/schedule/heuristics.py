@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 
 from hlo_opt.ir import post_order
 from hlo_opt.passes.schedule.graph import Graph
-from hlo_opt.passes.schedule.usage import Meter
+from hlo_opt.passes.schedule.usage import Ints, Meter, ints, places
 
 Rank = Callable[[int, int, int], tuple[int, ...]]
 """The priority of a ready node, lowest first, from its number, net bytes and place in the queue."""
@@ -26,6 +26,17 @@ def first_orders(meter: Meter) -> Iterator[list[int]]:
     yield from traversals
     for order in (range(len(graph)), *traversals):
         yield _eager(meter, order)
+
+
+def tidiest(meter: Meter, slack: float) -> Ints:
+    """The order that holds least throughout, of those whose peak is within `slack` of the present.
+
+    An order with the lowest peak may leave anything lying around below that peak.
+    """
+    orders = [ints(order) for order in (range(len(meter.graph)), *first_orders(meter))]
+    usages = [meter.usage(order, places(order)) for order in orders]
+    near = [n for n, usage in enumerate(usages) if usage.max() <= usages[0].max() * (1 + slack)]
+    return orders[min(near, key=lambda n: (usages[n] * usages[n]).sum())]
 
 
 def _depth_first(graph: Graph, inputs: Callable[[int], Sequence[int]]) -> list[int]:

@@ -14,18 +14,29 @@ from typing import Annotated, Literal
 import numpy as np
 
 from hlo_opt.analysis.buffers import Dataflow
-from hlo_opt.analysis.liveness import Liveness
 from hlo_opt.ir import Module
 from hlo_opt.passes.schedule.arena import Arena
+from hlo_opt.passes.schedule.checkpoint import Checkpoint, peaks_of
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.search import lower_peak, shrink_arena
 from hlo_opt.passes.schedule.stage import Stage
-from hlo_opt.passes.schedule.usage import Gauge, Ints, Meter, Orders, Weigh, in_space
+from hlo_opt.passes.schedule.usage import (
+    Gauge,
+    Ints,
+    Meter,
+    Orders,
+    discounted,
+    in_space,
+    present_orders,
+)
 from hlo_opt.passes.spec import between
 
 _STEPS_PER_NODE = 10_000
 _LEAST_STEPS, _MOST_STEPS = 300_000, 10_000_000
 """The budget of one search for a peak. A step is about a tenth of a microsecond."""
+
+QUICK = 0.3
+"""The effort for scheduling as a part of another pass."""
 
 _ARENA_SHARE = 2.5
 _SHORT_SEARCH_NODES = 20_000
@@ -47,32 +58,30 @@ def run(
     return changed
 
 
+def ensure_schedule(module: Module, stage: Stage) -> bool:
+    """Give a module that has no schedule a quick one, and say whether it needed it."""
+    if module.is_scheduled:
+        return False
+    schedule(module, stage, for_scratch=False, effort=QUICK)
+    module.is_scheduled = True
+    return True
+
+
 def schedule(module: Module, stage: Stage, for_scratch: bool = True, effort: float = 1) -> bool:
     """Reorder the computations, and say whether any order changed."""
     program = Program(module)
     if all(graph.is_chain for graph in program.graphs.values()):
         return False
     search = _Search(program, effort)
+    before = Checkpoint(program)
     for orders in search.ranked(stage, for_scratch):
         if orders is search.given:
             break
-        if _adopt(program, orders):
-            return True
-    return False
-
-
-def _adopt(program: Program, orders: Orders) -> bool:
-    """Set the orders, unless the analysis that reports go by finds a higher peak in them."""
-    old = {each: each.instructions for each in program.graphs}
-    before = Liveness(program.flow).peaks
-    for graph, order in orders.items():
-        if not np.array_equal(order, np.arange(len(graph))):
-            graph.computation.instructions = graph.instructions(order.tolist())
-    after = Liveness(Dataflow(program.module)).peaks
-    if all(after[space].bytes <= peak.bytes for space, peak in before.items()):
-        return any(each.instructions is not listed for each, listed in old.items())
-    for computation, listed in old.items():
-        computation.instructions = listed
+        for graph, order in orders.items():
+            graph.reorder(order.tolist())
+        if before.is_no_lower_than(peaks_of(Dataflow(module))):
+            return before.has_changed()
+        before.restore()
     return False
 
 
@@ -81,7 +90,7 @@ class _Search:
 
     def __init__(self, program: Program, effort: float) -> None:
         self.program = program
-        self.given: Orders = {graph: np.arange(len(graph)) for graph in program.graphs.values()}
+        self.given = present_orders(program)
         self.found = [self.given]
         self.nodes = sum(map(len, self.given))
         self.budget = effort * min(max(self.nodes * _STEPS_PER_NODE, _LEAST_STEPS), _MOST_STEPS)
@@ -102,7 +111,7 @@ class _Search:
         if len(gauges) > 1:
             gauges.append(Gauge(self.program, lambda block: block.size))
         if for_scratch and self.nodes <= _SHORT_SEARCH_NODES:
-            gauges += [Gauge(self.program, self._discounted(share)) for share in (0, 0.5)]
+            gauges += [Gauge(self.program, discounted(self.program, share)) for share in (0, 0.5)]
         searches, packing = stage.split(len(gauges), _ARENA_SHARE * for_scratch)
         for gauge, part in zip(gauges, searches.split(*[1] * len(gauges)), strict=True):
             self._lower(gauge, part)
@@ -117,11 +126,6 @@ class _Search:
             best = shrink_arena(arena, gauge, start, self.is_allowed, budget, self.random, packing)
             allowed.insert(0, best)
         return allowed
-
-    def _discounted(self, share: float) -> Weigh:
-        """A result's memory is there from the start, so it only costs what it could have held."""
-        lasting = self.program.lasting
-        return lambda b: 0 if b.space else int(b.size * (share if b.value.buffer in lasting else 1))
 
     def _lower(self, gauge: Gauge, stage: Stage) -> None:
         orders: Orders = {}

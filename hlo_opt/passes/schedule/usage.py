@@ -28,10 +28,20 @@ def places(order: Ints) -> Ints:
     return place
 
 
+def present_orders(program: Program) -> Orders:
+    return {graph: np.arange(len(graph)) for graph in program.graphs.values()}
+
+
 def in_space(program: Program, space: int) -> Weigh:
     """The weights of the peak of one memory space, less the arguments, which are always there."""
     given = {block.value.buffer for block in program.entry.blocks if block.maker == START}
     return lambda block: block.size * (block.space == space and block.value.buffer not in given)
+
+
+def discounted(program: Program, share: float) -> Weigh:
+    """The weights of scratch memory. A result counts for a `share`: it could hold a temporary."""
+    lasting = program.lasting
+    return lambda b: 0 if b.space else int(b.size * share) if b.value.buffer in lasting else b.size
 
 
 class Ends:
@@ -78,10 +88,15 @@ class Meter:
         steps = place[self._heirs]
         inherited = np.bincount(steps, self._legacies * (ends[self._left] == steps), count)
         gains = self._gains[order]
-        freed = np.bincount(ends + 1, self.sizes, count + 2)[:count]
-        held = np.cumsum(gains - freed) - gains + self.given
-        usage: Floats = held + np.maximum(gains - inherited, self.inside[order])
+        usage: Floats = self.held(order, ends) + np.maximum(gains - inherited, self.inside[order])
         return usage
+
+    def held(self, order: Ints, ends: Ints) -> Floats:
+        """The bytes that are live just before each step."""
+        gains = self._gains[order]
+        freed = np.bincount(ends + 1, self.sizes, len(order) + 2)[: len(order)]
+        held: Floats = np.cumsum(gains - freed) - gains + self.given
+        return held
 
     def peak(self, order: Ints) -> float:
         return float(self.usage(order, places(order)).max())
@@ -98,14 +113,38 @@ class Gauge:
     def settle(self, order_of: Callable[[Meter], Ints]) -> float:
         """The peak, with each graph in the order that `order_of` gives or finds, callees first."""
         peak = 0.0
-        for graph, meter in self.meters.items():
-            for node in graph.callers:
-                meter.inside[node] = max(
-                    map(self._added.__getitem__, self.program.callees(graph, node))
-                )
-            peak = meter.peak(order_of(meter))
-            self._added[graph] = max(peak - meter.given, 0)
+        for graph in self.meters:
+            peak = self.leave(graph, order_of(self.enter(graph)))
         return peak
+
+    def enter(self, graph: Graph) -> Meter:
+        """The meter of a graph whose callees have all been left."""
+        meter = self.meters[graph]
+        for node in graph.callers:
+            meter.inside[node] = max(
+                self._added[each] for each in self.program.callees(graph, node)
+            )
+        return meter
+
+    def leave(self, graph: Graph, order: Ints) -> float:
+        """Note the order of a graph for its callers, and give its peak."""
+        meter = self.meters[graph]
+        peak = meter.peak(order)
+        self._added[graph] = max(peak - meter.given, 0)
+        return peak
+
+    def surroundings(self) -> dict[Graph, float]:
+        """For each graph, the most that its callers hold besides, all in their present orders."""
+        around = {self.program.entry: 0.0}
+        for graph, meter in reversed(self.meters.items()):
+            if graph.callers:
+                order = np.arange(len(graph))
+                held = meter.held(order, meter.ends(order)) + around[graph]
+                for node in graph.callers:
+                    for callee in self.program.callees(graph, node):
+                        besides = held[node] - self.meters[callee].given
+                        around[callee] = max(around.get(callee, besides), besides)
+        return around
 
     def peak(self, orders: Orders) -> float:
         return self.settle(lambda meter: orders[meter.graph])

@@ -1,0 +1,1 @@
+"""Making collectives asynchronous, and running other work while transfers are under way."""

@@ -1,0 +1,114 @@
+"""Move work between the starts and dones of collectives and copies, within a memory limit.
+
+Times come from the cost model. A computation changes only if it gets faster by them. The peak of
+the default memory space stays within `limit`, and that of fast memory does not rise. Side effects
+keep their sequence, but collectives may pass each other, as they do so on every device alike. A
+module that has no schedule, or is over the limit, is scheduled for memory first.
+"""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Annotated
+
+from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.analysis.effects import Effects
+from hlo_opt.analysis.targets import DEFAULT_TARGET, FAST_SPACE, Target, TargetOption, load_target
+from hlo_opt.ir import DONE_OF, Instruction, Module, Op
+from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
+from hlo_opt.passes.schedule.graph import Graph, Program, Sequenced
+from hlo_opt.passes.schedule.overlap.backwards import Backwards, Room
+from hlo_opt.passes.schedule.overlap.timing import Network, Timing, payload
+from hlo_opt.passes.schedule.scheduler import QUICK, ensure_schedule, schedule
+from hlo_opt.passes.schedule.stage import Stage
+from hlo_opt.passes.schedule.usage import Gauge, in_space, ints, present_orders
+from hlo_opt.passes.spec import Size, between
+
+DEFAULT_NETWORK = Network(bandwidth=5e10, latency=5e-6)
+"""An assumption, of the order of one link between accelerators."""
+
+_MOST_OPEN = (1, 2, 8)
+"""The numbers of transfers under way on a channel to try. Fewer need less memory, so win ties."""
+
+_ATTEMPTS = 3
+_COLLECTIVE_DONES = (Op.ALL_REDUCE_DONE, Op.ALL_GATHER_DONE, Op.COLLECTIVE_PERMUTE_DONE)
+
+
+def run(
+    module: Module,
+    *,
+    limit: Annotated[
+        Size | None, "the highest peak allowed, arguments and results included"
+    ] = None,
+    target: TargetOption = DEFAULT_TARGET,
+    link_bandwidth: Annotated[
+        float, "bytes a second between devices", between(1)
+    ] = DEFAULT_NETWORK.bandwidth,
+    link_latency: Annotated[
+        float, "seconds for any collective", between(0)
+    ] = DEFAULT_NETWORK.latency,
+) -> bool:
+    device, network = load_target(target), Network(link_bandwidth, link_latency)
+    ordering, hiding = Stage().split(1, 1)
+    changed = ensure_schedule(module, ordering)
+    if limit is not None and peaks_of(Dataflow(module))[0] > limit:
+        changed = changed or schedule(module, ordering, False, QUICK)
+        if peaks_of(flow := Dataflow(module))[0] > limit:
+            raise over_limit(flow, limit, "run rematerialization first")
+    program = Program(module, _sequenced(module))
+    before = Checkpoint(program)
+    ceilings = {0: inf if limit is None else limit, FAST_SPACE: before.peaks.get(FAST_SPACE, inf)}
+    slack = {space: most - before.peaks[space] for space, most in ceilings.items() if most < inf}
+    for _ in range(_ATTEMPTS):
+        _hide(program, device, network, slack, hiding)
+        peaks = peaks_of(Dataflow(module)) if slack else {}
+        if all(peaks[space] <= ceilings[space] for space in slack):
+            return changed or before.has_changed()
+        before.restore()
+        slack = {s: room - max(peaks[s] - ceilings[s], 0) for s, room in slack.items()}
+    return changed
+
+
+def _sequenced(module: Module) -> Sequenced:
+    """The side effects, less those that a collective has only for being asynchronous."""
+    effects, is_spmd = Effects(module), module.attrs["num_partitions"] > 1
+
+    def is_sequenced(each: Instruction) -> bool:
+        if "unknown" in each.attrs or "constrain_layout" in each.attrs:
+            return True
+        if each.opcode is Op.ASYNC_DONE and each.operands[0].opcode is Op.ASYNC_START:
+            return not payload(each.operands[0]).opcode.is_collective and effects.of(each)
+        if each.opcode.is_collective and each.opcode in DONE_OF:
+            return "channel_id" in each.attrs and not is_spmd
+        return each.opcode not in _COLLECTIVE_DONES and effects.of(each)
+
+    return is_sequenced
+
+
+def _hide(
+    program: Program, target: Target, network: Network, slack: dict[int, float], stage: Stage
+) -> None:
+    """Reorder callees first. `slack` is how far the peak of each limited space may rise."""
+    orders = present_orders(program)
+    gauges = [Gauge(program, in_space(program, space)) for space in slack]
+    limits = [gauge.peak(orders) + room for gauge, room in zip(gauges, slack.values(), strict=True)]
+    around = [gauge.surroundings() for gauge in gauges]
+    seconds: dict[Graph, float] = {}
+    for graph in program.graphs.values():
+        timing = Timing(program, graph, target, network, seconds)
+        meters = [gauge.enter(graph) for gauge in gauges]
+        tried = [list(range(len(graph)))]
+        for count in _MOST_OPEN if timing.transfers else ():
+            rooms = [
+                Room(m, most - held[graph])
+                for m, most, held in zip(meters, limits, around, strict=True)
+            ]
+            tried.append(Backwards(graph, timing, rooms, count).order())
+        times = [timing.total(order) for order in tried]
+        # Sums in another order round differently, and that is no gain.
+        best = next(n for n, time in enumerate(times) if time <= min(times) * (1 + 1e-9))
+        graph.reorder(tried[best])
+        seconds[graph] = times[best]
+        for gauge in gauges:
+            gauge.leave(graph, ints(tried[best]))
+        stage(len(seconds) / len(orders))

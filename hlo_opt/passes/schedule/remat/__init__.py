@@ -1,0 +1,1 @@
+"""Rematerialization: computing a value again instead of holding it."""

@@ -1,0 +1,148 @@
+"""Compute values again instead of holding them, to meet a memory limit at the least added work.
+
+The limit is on the peak of live bytes in the default memory space, arguments and results included.
+One that cannot be met is an error. Without a limit, the scratch memory gets as low as `max-work`
+allows. Side effects, collectives, custom calls, loops and updates in place never run twice. The
+pass also reorders, which costs no work, and schedules a module that has no schedule. A later `cse`
+or `simplify` undoes it.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from hlo_opt.ir import Module
+from hlo_opt.passes.calls.unshare import unshare_control_flow
+from hlo_opt.passes.schedule.arena import Arena
+from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
+from hlo_opt.passes.schedule.graph import Program
+from hlo_opt.passes.schedule.heuristics import tidiest
+from hlo_opt.passes.schedule.remat.emit import Emitter
+from hlo_opt.passes.schedule.remat.planner import Planner, Work
+from hlo_opt.passes.schedule.scheduler import QUICK, ensure_schedule, schedule
+from hlo_opt.passes.schedule.stage import Stage
+from hlo_opt.passes.schedule.usage import (
+    Gauge,
+    Ints,
+    Meter,
+    Weigh,
+    discounted,
+    in_space,
+    present_orders,
+)
+from hlo_opt.passes.spec import Size, between
+
+_BUDGET = 30_000_000
+"""Steps for one plan, each about a tenth of a microsecond; and on top of that, for each node:"""
+_STEPS_PER_NODE = 400
+
+_ATTEMPTS = 3
+_LARGE = 20_000
+"""A program with more nodes gets no second look: one sweep over it takes seconds."""
+
+
+def run(
+    module: Module,
+    *,
+    limit: Annotated[
+        Size | None, "the highest peak allowed; without it, as low as possible"
+    ] = None,
+    max_work: Annotated[
+        float, "the most operations, as a multiple of the input's", between(1)
+    ] = 1.35,
+) -> bool:
+    first, rest = Stage().split(not module.is_scheduled, 3)
+    changed = ensure_schedule(module, first)
+    program = Program(module)
+    before = Checkpoint(program)
+    if limit is None:
+        _minimize(program, before, max_work, rest)
+    elif before.peaks[0] > limit:
+        _meet(program, limit, max_work, rest, is_fresh=changed)
+    if not before.has_changed():
+        return changed
+    if not program.flow.shared:
+        # A call that runs twice would otherwise leave a callee shared, which XLA cannot allocate.
+        unshare_control_flow(module)
+    return True
+
+
+def _minimize(program: Program, before: Checkpoint, max_work: float, stage: Stage) -> None:
+    """Go for scratch memory; and if that raises a peak or saves nothing, for the peak itself."""
+    module, scratch = program.module, _scratch(program)
+    planning, ordering = stage.split(3, 1)
+    is_large = _size(program) > _LARGE
+    for for_scratch in (True, False):
+        weigh = discounted(program, 0) if for_scratch else in_space(program, 0)
+        start = _tidied(program, weigh, 0.1) if for_scratch and not is_large else program
+        planner = Planner(start, discounted(start, 0) if for_scratch else weigh)
+        _apply(planner, 0, _allowed(planner, max_work), planning)
+        if before.has_changed():
+            if not is_large:
+                schedule(module, ordering, effort=QUICK)
+            result = Program(module)
+            peaks = peaks_of(result.flow)
+            is_better = (_scratch(result), peaks[0]) < (scratch, before.peaks[0])
+            if is_better and before.is_no_lower_than(peaks):
+                return
+            before.restore()
+
+
+def _meet(program: Program, limit: int, max_work: float, stage: Stage, is_fresh: bool) -> None:
+    """Reorder and recompute in turn, until the limit is met or nothing helps any more."""
+    module, most, peak = program.module, None, -1
+    attempts = 1 if _size(program) > _LARGE else _ATTEMPTS
+    for attempt, part in enumerate(stage.split(*[3, 1, 1][:attempts])):
+        ordering, planning = part.split(1, 3)
+        if (attempt or not is_fresh) and schedule(module, ordering, False, QUICK):
+            program = Program(module)
+        earlier, peak = peak, peaks_of(program.flow)[0]
+        if peak <= limit or peak == earlier:
+            break
+        if attempts > 1 and not attempt:
+            program = _tidied(program, in_space(program, 0), 0)
+        planner = Planner(program, in_space(program, 0))
+        most = most or _allowed(planner, max_work)
+        _apply(planner, planner.peak - (peaks_of(program.flow)[0] - limit), most, planning)
+        program = Program(module)
+        if peaks_of(program.flow)[0] <= limit:
+            return
+    if peaks_of(program.flow)[0] > limit:
+        raise over_limit(program.flow, limit, f"it may add work up to max-work={max_work:g}")
+
+
+def _size(program: Program) -> int:
+    return sum(map(len, program.graphs.values()))
+
+
+def _scratch(program: Program) -> float:
+    return Arena(program).measure(present_orders(program)).bytes
+
+
+def _allowed(planner: Planner, max_work: float) -> Work:
+    return Work(*(done * max_work for done in planner.work))
+
+
+def _tidied(program: Program, weigh: Weigh, slack: float) -> Program:
+    """Run readers as soon as that saves memory: one that is put off needs a copy of its own."""
+    graphs = program.graphs.values()
+    if any(block.space and not block.is_borrowed for graph in graphs for block in graph.blocks):
+        return program
+    changes = []
+
+    def tidy(meter: Meter) -> Ints:
+        order = tidiest(meter, slack)
+        changes.append(meter.graph.reorder(order.tolist()))
+        return order
+
+    Gauge(program, weigh).settle(tidy)
+    return Program(program.module) if any(changes) else program
+
+
+def _apply(planner: Planner, limit: float, most: Work, stage: Stage) -> None:
+    module = planner.program.module
+    planner.lower(max(limit, 0), most, _BUDGET + _STEPS_PER_NODE * _size(planner.program), stage)
+    for graph, steps in planner.plan.items():
+        if steps != list(range(len(graph))):
+            Emitter(module, graph).emit(steps)
+    module.sort_computations()
