@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,6 +18,9 @@ _SEARCH_STEPS = 1000
 
 _OPEN_GROUPS = 4
 """How many of the latest groups of its kind an instruction tries to join."""
+
+_STRETCH = 1024
+"""No group reaches across more candidates, unless it may have that many members."""
 
 
 class Joining(NamedTuple):
@@ -58,42 +61,64 @@ def _join_in(module: Module, computation: Computation, joining: Joining, effects
     kinds = _candidates(module, computation, joining, effects)
     if not kinds:
         return False
-    graph = _dependences(module, computation, effects)
-    groups = _grouped(graph, kinds, joining)
-    if not groups:
-        return False
+    shared, count = held_by_buffers(module, computation), len(computation.instructions)
     placed = []
-    for each in graph.order():
-        if group := groups.get(each):
-            for member, part in zip(group, list(joining.parts(group)), strict=True):
-                placed += [*recast(module, member, part), member]
-        else:
-            placed.append(each)
-    computation.instructions = placed
-    return True
+    for stretch in _stretches(computation.instructions, kinds, joining.most_members):
+        graph = _dependences(stretch, [x for x in stretch if x in shared or effects.of(x)])
+        groups = _grouped(graph, _by_kind({x: kinds[x] for x in stretch if x in kinds}), joining)
+        for each in graph.order():
+            if group := groups.get(each):
+                for member, part in zip(group, list(joining.parts(group)), strict=True):
+                    placed += [*recast(module, member, part), member]
+            else:
+                placed.append(each)
+    if changed := len(placed) > count:
+        computation.instructions = placed
+    return changed
 
 
 def _candidates(
     module: Module, computation: Computation, joining: Joining, effects: Effects
-) -> list[list[Instruction]]:
-    """The instructions of each kind of which there are several."""
+) -> dict[Instruction, Hashable]:
+    """The kind of each instruction that is not the only one of its kind."""
     found = {x: kind for x in computation.instructions if (kind := joining.kind(x)) is not None}
     if len(found) < 2 or any(each.opcode is Op.DOMAIN for each in computation.instructions):
-        return []
+        return {}
     held = untouchable(module, computation)
-    kinds: dict[Hashable, list[Instruction]] = {}
-    for each, kind in found.items():
-        if not (each in held or effects.of(each)) and joining.weight(each) <= joining.most_weight:
-            kinds.setdefault(kind, []).append(each)
-    return [members for members in kinds.values() if len(members) > 1]
+    free = {
+        x: kind
+        for x, kind in found.items()
+        if not (x in held or effects.of(x)) and joining.weight(x) <= joining.most_weight
+    }
+    return {x: found[x] for members in _by_kind(free) for x in members}
 
 
-def _dependences(module: Module, computation: Computation, effects: Effects) -> Reachability:
-    shared = held_by_buffers(module, computation)
-    inputs = {each: each.predecessors for each in computation.instructions}
-    for earlier, later in pairwise(x for x in inputs if x in shared or effects.of(x)):
+def _by_kind(kinds: dict[Instruction, Hashable]) -> list[list[Instruction]]:
+    lists: dict[Hashable, list[Instruction]] = {}
+    for each, kind in kinds.items():
+        lists.setdefault(kind, []).append(each)
+    return [members for members in lists.values() if len(members) > 1]
+
+
+def _stretches(
+    order: list[Instruction], candidates: Container[Instruction], least: int
+) -> list[list[Instruction]]:
+    """`order` in pieces that are joined apart, as each join may cost as much as its piece is long.
+
+    No path between two instructions of a piece leaves it.
+    """
+    step = max(least, _STRETCH)
+    places = [place for place, each in enumerate(order) if each in candidates]
+    return [order[start:end] for start, end in pairwise([0, *places[step::step], len(order)])]
+
+
+def _dependences(stretch: list[Instruction], pinned: list[Instruction]) -> Reachability:
+    """The paths within `stretch`, and one more through `pinned`."""
+    inside = set(stretch)
+    inputs = {each: [x for x in each.predecessors if x in inside] for each in stretch}
+    for earlier, later in pairwise(pinned):
         inputs[later].append(earlier)
-    return Reachability(computation, _SEARCH_STEPS, inputs.__getitem__)
+    return Reachability(Computation("", stretch), _SEARCH_STEPS, inputs.__getitem__)
 
 
 def _grouped(

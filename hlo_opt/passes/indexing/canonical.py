@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from hlo_opt.build import element, tuple_of
-from hlo_opt.inference.shapes import one_or_tuple, parts_of
 from hlo_opt.ir import Instruction, Module, Op, Type
 from hlo_opt.passes.rewriter import Rewriter, rewrite
-from hlo_opt.passes.simplify.dimensions import others
+from hlo_opt.passes.simplify.dimensions import inverse, others
 from hlo_opt.passes.simplify.facts import holds_integers
 from hlo_opt.passes.simplify.terms import (
     Dims,
@@ -74,7 +73,8 @@ def remove_batching(module: Module) -> bool:
 
 def _unbatched(_: Rewriter, op: Instruction) -> Instruction | None:
     old, indices = _Addressing.of(op), _indices(op)
-    if not old.batching:
+    # XLA's verifier lets a dimension be both batched and indexed, which has no meaning.
+    if not old.batching or not set(old.batching).isdisjoint(old.indexed):
         return None
     if old.vector == indices.shape.rank:  # The index vector's dimension is left implied.
         indices = reshape(indices, (*indices.shape.dims, 1))
@@ -120,10 +120,6 @@ def _simplified(sweep: Rewriter, op: Instruction) -> Instruction | None:
     return (_gather if op.opcode is Op.GATHER else _scatter)(op, rows, order)
 
 
-def _inverse(order: Dims) -> Dims:
-    return tuple(map(order.index, range(len(order))))
-
-
 def _windows_last(op: Instruction, rank: int) -> Dims:
     """The transpose that puts the window's dimensions after those that count the windows."""
     window = _Addressing.of(op).window
@@ -139,8 +135,8 @@ def _gather(op: Instruction, rows: Instruction, order: Dims) -> Instruction:
     operands = [transpose(op.operands[0], order), rows]
     new = _rebuilt(op, operands, _Addressing.simple(op), slice_sizes=sizes)
     new.shape = shape_of(op.shape.type, (rows.shape.dims[0], *sizes))
-    slices, outer = transpose(new, _within_rows(_inverse(order))), _windows_last(op, op.shape.rank)
-    return transpose(reshape(slices, pick(op.shape.dims, outer)), _inverse(outer))
+    slices, outer = transpose(new, _within_rows(inverse(order))), _windows_last(op, op.shape.rank)
+    return transpose(reshape(slices, pick(op.shape.dims, outer)), inverse(outer))
 
 
 def _scatter(op: Instruction, rows: Instruction, order: Dims) -> Instruction:
@@ -154,7 +150,7 @@ def _scatter(op: Instruction, rows: Instruction, order: Dims) -> Instruction:
     new = _rebuilt(op, operands, _Addressing.simple(op))
     if order == tuple(sorted(order)):
         return new
-    new.shape = one_or_tuple([shape_of(x.type, pick(x.dims, order)) for x in parts_of(op.shape)])
-    if count == 1:
-        return transpose(new, _inverse(order))
-    return tuple_of(transpose(element(new, index), _inverse(order)) for index in range(count))
+    new.shape = op.shape.map_leaves(lambda _, x: shape_of(x.type, pick(x.dims, order)))
+    if not op.shape.is_tuple:
+        return transpose(new, inverse(order))
+    return tuple_of(transpose(element(new, index), inverse(order)) for index in range(count))

@@ -18,7 +18,8 @@ _LARGEST_CONSTANT = 1024
 def collapse_chains(module: Module) -> bool:
     """Convert straight from the first float type of a chain to the last.
 
-    This changes values on purpose: f32 to bf16 and back no longer rounds at all.
+    This changes values on purpose: f32 to bf16 and back no longer rounds at all. A step into a type
+    of under 16 bits is a quantization, and stays.
     """
     return rewrite(module, _collapsed, Op.CONVERT)
 
@@ -29,7 +30,8 @@ def _collapsed(sweep: Rewriter, op: Instruction) -> Instruction | None:
         return None
     x = middle.operands[0]
     are_floats = all(each.shape.type.is_float for each in (op, middle, x))
-    return convert(x, op.shape.type) if are_floats else None
+    quantizes = middle.shape.type.bits < 16 and middle.shape.type is not x.shape.type
+    return convert(x, op.shape.type) if are_floats and not quantizes else None
 
 
 def move_conversions(module: Module) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hlo_opt.ir import Instruction, Module, Op, SliceDim
 from hlo_opt.passes.rewriter import Rewriter, is_understood, rewrite
-from hlo_opt.passes.simplify.dimensions import ascending
+from hlo_opt.passes.simplify.dimensions import ascending, inverse
 from hlo_opt.passes.simplify.rules import load_laws
 from hlo_opt.passes.simplify.simplifier import Simplifier
 from hlo_opt.passes.simplify.terms import broadcast, pick, reshape, slice_of, transpose
@@ -25,7 +25,7 @@ def _sorted_broadcast(_: Rewriter, op: Instruction) -> Instruction | None:
     places, every = tuple(sorted(mapping)), range(op.shape.rank)
     moved = dict(zip(mapping, places, strict=True))
     order = tuple(moved.get(dim, dim) for dim in every)
-    dims = pick(op.shape.dims, map(order.index, every))
+    dims = pick(op.shape.dims, inverse(order))
     return transpose(broadcast(op.operands[0], dims, places), order)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from hlo_opt.build import element, tuple_of
-from hlo_opt.inference.shapes import one_or_tuple, parts_of
 from hlo_opt.ir import Instruction, Layout, Module, Op, Shape
 from hlo_opt.passes.rewriter import Rewriter, is_ordinary, rewrite
 from hlo_opt.passes.simplify.dimensions import groups, others, proper
@@ -62,11 +61,11 @@ def decompose_reductions(module: Module) -> bool:
 
 
 def _in_one_layout(_: Rewriter, op: Instruction) -> Instruction | None:
-    first, wanted = op.operands[0].shape, parts_of(op.shape)
+    first, wanted = op.operands[0].shape, op.shape.elements
     kept = others(first.rank, op.attrs["dimensions"])
     layout = Layout(tuple(kept.index(dim) for dim in first.layout.minor_to_major if dim in kept))
     new = op.clone(_copied(x, first.layout) if x.shape.dims else x for x in op.operands)
-    new.shape = one_or_tuple([each.with_layout(layout) for each in wanted])
+    new.shape = op.shape.map_leaves(lambda _, leaf: leaf.with_layout(layout))
     if new.shape is op.shape:
         return None if new.operands == op.operands else new
     if not op.shape.is_tuple:

@@ -8,14 +8,19 @@ from __future__ import annotations
 
 from hlo_opt.ir import OPCODES, Instruction, Module, Op
 from hlo_opt.passes.rewriter import Rewriter, rewrite
+from hlo_opt.passes.simplify.dimensions import inverse
 from hlo_opt.passes.simplify.terms import redo, reshape, scalar_in, spread, transpose
 
+_MOST_SWEEPS = 8
 _REARRANGING = (Op.RESHAPE, Op.TRANSPOSE)
 _POINTWISE = [each for each in OPCODES.values() if each.is_elementwise and each is not Op.COPY]
 
 
 def run(module: Module) -> bool:
-    return rewrite(module, _sink, *_POINTWISE)
+    sweeps = 0  # A move may leave an earlier operation as the only reader of its operand.
+    while sweeps < _MOST_SWEEPS and rewrite(module, _sink, *_POINTWISE):
+        sweeps += 1
+    return sweeps > 0
 
 
 def _sink(sweep: Rewriter, op: Instruction) -> Instruction | None:
@@ -45,14 +50,15 @@ def _before(sweep: Rewriter, x: Instruction, move: Instruction) -> Instruction |
     """What `move` would turn into `x`, if that is to be had for nothing."""
     dims, order = move.operands[0].shape.dims, move.attrs["dimensions"]
     if sweep.sees_through(x, move.opcode):
-        is_alike = x.operands[0].shape.dims == dims and x.attrs["dimensions"] == order
-        if is_alike:
+        if x.operands[0].shape.dims == dims and x.attrs["dimensions"] == order:
             return x.operands[0]
-    elif sweep.sees_through(x, Op.BROADCAST, Op.CONSTANT) and (scalar := scalar_in(x)):
+        if move.opcode is Op.RESHAPE:
+            x = x.operands[0]
+    run = sweep.run_of(x, Op.BROADCAST)
+    source = run[-1].operands[0] if run else x
+    is_constant = sweep.sees_through(source, Op.CONSTANT)
+    if (is_constant or (run and not source.shape.dims)) and (scalar := scalar_in(source)):
         return spread(scalar, dims)
-    source = x.operands[0] if sweep.sees_through(x, *_REARRANGING) else x
-    if not sweep.sees_through(source, Op.CONSTANT):
+    if run or not is_constant:
         return None
-    if move.opcode is Op.RESHAPE:
-        return reshape(source if x.opcode is Op.RESHAPE else x, dims)
-    return transpose(x, tuple(map(order.index, range(len(order))))) if source is x else None
+    return reshape(x, dims) if move.opcode is Op.RESHAPE else transpose(x, inverse(order))

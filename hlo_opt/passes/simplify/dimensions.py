@@ -13,6 +13,11 @@ def ascending(places: Iterable[int]) -> bool:
     return all(a < b for a, b in pairwise(places))
 
 
+def inverse(order: Dims) -> Dims:
+    """The transpose that undoes `order`."""
+    return tuple(map(order.index, range(len(order))))
+
+
 def others(rank: int, *taken: Sequence[int]) -> Dims:
     """The dimensions that are in none of `taken`."""
     return tuple(sorted(set(range(rank)).difference(*taken)))
