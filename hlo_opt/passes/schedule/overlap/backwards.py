@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from heapq import heappop, heappush
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,20 +70,30 @@ class Room:
             self._live[number] = True
 
 
+class Policy(NamedTuple):
+    """How to choose among the transfers of one channel."""
+
+    most_open: int
+    """How many may be under way, unless the given order has more."""
+    by_input: bool
+    """Whether they go in the order in which their operands are made, or else as given."""
+
+
 class Backwards:
     """One run of the scheduler. Its clock counts from the end."""
 
-    def __init__(self, graph: Graph, timing: Timing, rooms: list[Room], most_open: int) -> None:
-        """`most_open` transfers of a channel may be under way, or more if the given order has."""
-        self._graph, self._timing, self._rooms, self._most_open = graph, timing, rooms, most_open
+    def __init__(self, graph: Graph, timing: Timing, rooms: list[Room], policy: Policy) -> None:
+        self._graph, self._timing, self._rooms, self._policy = graph, timing, rooms, policy
         self._waiting = [len(later) for later in graph.after]
         self._placed: dict[int, None] = {}
         self._last = len(graph) - 1
         self._clock = 0.0
         self._starts = {transfer.start for transfer in timing.transfers.values()}
-        # Heaps of negated nodes, so that the one that stands latest comes first.
-        self._work: list[int] = []
-        self._dones: dict[str, list[int]] = {t.channel: [] for t in timing.transfers.values()}
+        # Heaps of negated ranks and nodes, so that the latest comes first.
+        self._work: list[tuple[int, int]] = []
+        self._dones: dict[str, list[tuple[int, int]]] = {
+            t.channel: [] for t in timing.transfers.values()
+        }
         self._open: dict[str, deque[tuple[float, int]]] = {each: deque() for each in self._dones}
         """For each channel, the starts to come, each with the clock at which it is due."""
         self._due: dict[int, float] = {}
@@ -99,9 +110,10 @@ class Backwards:
 
     def _offer(self, node: int) -> None:
         if transfer := self._timing.transfers.get(node):
-            heappush(self._dones[transfer.channel], -node)
+            inputs = self._graph.before[transfer.start] if self._policy.by_input else ()
+            heappush(self._dones[transfer.channel], (-max(inputs, default=0), -node))
         elif node not in self._starts:
-            heappush(self._work, -node)
+            heappush(self._work, (0, -node))
 
     def _fits(self, node: int) -> bool:
         return node == self._last or all(room.fits(node, self._last) for room in self._rooms)
@@ -115,10 +127,12 @@ class Backwards:
         for due, node in starts:
             if due <= self._clock and self._fits(node):
                 return node
-        heaps = [h for name, h in self._dones.items() if len(self._open[name]) < self._most_open]
+        heaps = [
+            h for name, h in self._dones.items() if len(self._open[name]) < self._policy.most_open
+        ]
         for heap in (*heaps, self._work):
             while heap:
-                node = -heappop(heap)
+                node = -heappop(heap)[1]
                 if node not in self._placed:
                     if self._fits(node):
                         return node

@@ -17,7 +17,7 @@ from hlo_opt.analysis.targets import DEFAULT_TARGET, FAST_SPACE, Target, TargetO
 from hlo_opt.ir import DONE_OF, Instruction, Module, Op
 from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
 from hlo_opt.passes.schedule.graph import Graph, Program, Sequenced
-from hlo_opt.passes.schedule.overlap.backwards import Backwards, Room
+from hlo_opt.passes.schedule.overlap.backwards import Backwards, Policy, Room
 from hlo_opt.passes.schedule.overlap.timing import Network, Timing, payload
 from hlo_opt.passes.schedule.scheduler import QUICK, ensure_schedule, schedule
 from hlo_opt.passes.schedule.stage import Stage
@@ -27,8 +27,8 @@ from hlo_opt.passes.spec import Size, between
 DEFAULT_NETWORK = Network(bandwidth=5e10, latency=5e-6)
 """An assumption, of the order of one link between accelerators."""
 
-_MOST_OPEN = (1, 2, 8)
-"""The numbers of transfers under way on a channel to try. Fewer need less memory, so win ties."""
+_POLICIES = [Policy(most_open, by_input) for most_open in (1, 2, 8) for by_input in (False, True)]
+"""Each is tried. Fewer transfers under way need less memory, and so win ties."""
 
 _ATTEMPTS = 3
 _COLLECTIVE_DONES = (Op.ALL_REDUCE_DONE, Op.ALL_GATHER_DONE, Op.COLLECTIVE_PERMUTE_DONE)
@@ -98,12 +98,12 @@ def _hide(
         timing = Timing(program, graph, target, network, seconds)
         meters = [gauge.enter(graph) for gauge in gauges]
         tried = [list(range(len(graph)))]
-        for count in _MOST_OPEN if timing.transfers else ():
+        for policy in _POLICIES if timing.transfers else ():
             rooms = [
                 Room(m, most - held[graph])
                 for m, most, held in zip(meters, limits, around, strict=True)
             ]
-            tried.append(Backwards(graph, timing, rooms, count).order())
+            tried.append(Backwards(graph, timing, rooms, policy).order())
         times = [timing.total(order) for order in tried]
         # Sums in another order round differently, and that is no gain.
         best = next(n for n, time in enumerate(times) if time <= min(times) * (1 + 1e-9))

@@ -99,13 +99,16 @@ class Planner:
                         contexts[callee] = max(most, held - self.lines[callee].given), total
         return contexts
 
-    def lower(self, limit: float, most: Work, budget: float, stage: Stage) -> None:
-        """Bring the peak down to `limit`, or as near as the work and the budget allow."""
+    def lower(self, limit: float, aim: float, most: Work, budget: float, stage: Stage) -> None:
+        """Bring the peak down to `limit`, or as near as the work and the budget allow.
+
+        The choices are made as if to reach `aim`, which is no higher.
+        """
         stride, first = _STRIDE, self.peak
         best, lowest, failures = self.plan, self.peak, 0
         while self.peak > limit and stride >= _LEAST_STRIDE and self.steps < budget:
             plan, peak = self.plan, self.peak
-            self._round(max(peak * (1 - stride), limit), limit, most, (budget - self.steps) / 3)
+            self._round(max(peak * (1 - stride), aim), aim, most, (budget - self.steps) / 3)
             if self.work.executed > most.executed or self.work.written > most.written:
                 self._settle(plan)
             if self.peak < lowest:
@@ -115,17 +118,17 @@ class Planner:
                 self._settle(best)
                 self._prune(max(lowest, limit), self.steps + (budget - self.steps) / 8)
                 best, stride, failures = self.plan, stride / 2, 0
-            stage(max(self.steps / budget, (first - lowest) / (first - limit)))
+            stage(max(self.steps / budget, (first - lowest) / (first - aim)))
         self._settle(best)
         self._prune(max(lowest, limit), self.steps + budget / 8)
 
-    def _round(self, target: float, limit: float, most: Work, budget: float) -> None:
+    def _round(self, target: float, aim: float, most: Work, budget: float) -> None:
         plan, end = dict(self.plan), self.steps + budget
         left = [allowed - done for allowed, done in zip(most, self.work, strict=True)]
         for graph, (below, runs) in reversed(self._contexts().items()):
             line = self.lines[graph]
             if (peak := below + line.usage.max()) > target and any(line.rules.may_repeat):
-                attempt = Round(line, self._prices(graph), target - below, peak - limit)
+                attempt = Round(line, self._prices(graph), target - below, peak - aim)
                 allowance = min(room / count for room, count in zip(left, runs, strict=True))
                 attempt.run(allowance, end - self.steps)
                 self.steps += attempt.steps + 10 * len(graph)

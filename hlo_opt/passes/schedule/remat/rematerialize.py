@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
+from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.ir import Module
 from hlo_opt.passes.calls.unshare import unshare_control_flow
 from hlo_opt.passes.schedule.arena import Arena
@@ -36,7 +37,7 @@ _BUDGET = 30_000_000
 """Steps for one plan, each about a tenth of a microsecond; and on top of that, for each node:"""
 _STEPS_PER_NODE = 400
 
-_ATTEMPTS = 3
+_ATTEMPTS = 2
 _LARGE = 20_000
 """A program with more nodes gets no second look: one sweep over it takes seconds."""
 
@@ -70,12 +71,12 @@ def run(
 def _minimize(program: Program, before: Checkpoint, max_work: float, stage: Stage) -> None:
     """Go for scratch memory; and if that raises a peak or saves nothing, for the peak itself."""
     module, scratch = program.module, _scratch(program)
-    planning, ordering = stage.split(3, 1)
     is_large = _size(program) > _LARGE
-    for for_scratch in (True, False):
+    for for_scratch, part in zip((True, False), stage.split(4, 1), strict=True):
+        planning, ordering = part.split(3, 1)
         weigh = discounted(program, 0) if for_scratch else in_space(program, 0)
         start = _tidied(program, weigh, 0.1) if for_scratch and not is_large else program
-        planner = Planner(start, discounted(start, 0) if for_scratch else weigh)
+        planner = Planner(start, (discounted(start, 0) if for_scratch else weigh))
         _apply(planner, 0, _allowed(planner, max_work), planning)
         if before.has_changed():
             if not is_large:
@@ -89,26 +90,40 @@ def _minimize(program: Program, before: Checkpoint, max_work: float, stage: Stag
 
 
 def _meet(program: Program, limit: int, max_work: float, stage: Stage, is_fresh: bool) -> None:
-    """Reorder and recompute in turn, until the limit is met or nothing helps any more."""
-    module, most, peak = program.module, None, -1
-    attempts = 1 if _size(program) > _LARGE else _ATTEMPTS
-    for attempt, part in enumerate(stage.split(*[3, 1, 1][:attempts])):
-        ordering, planning = part.split(1, 3)
-        if (attempt or not is_fresh) and schedule(module, ordering, False, QUICK):
-            program = Program(module)
-        earlier, peak = peak, peaks_of(program.flow)[0]
-        if peak <= limit or peak == earlier:
-            break
-        if attempts > 1 and not attempt:
-            program = _tidied(program, in_space(program, 0), 0)
-        planner = Planner(program, in_space(program, 0))
-        most = most or _allowed(planner, max_work)
-        _apply(planner, planner.peak - (peaks_of(program.flow)[0] - limit), most, planning)
+    """Reorder; then aim straight at the limit; then go down as if there were none.
+
+    The last does the same whatever the limit, so that the peak which an error names can be had.
+    """
+    module = program.module
+    ordering, aiming, descending = stage.split(1, 2, 3)
+    if not is_fresh and schedule(module, ordering, False, QUICK):
         program = Program(module)
-        if peaks_of(program.flow)[0] <= limit:
+    if peaks_of(program.flow)[0] <= limit:
+        return
+    is_large = _size(program) > _LARGE
+    if not is_large:
+        program = _tidied(program, in_space(program, 0), 0)
+    start = Checkpoint(program)
+    planner = Planner(program, in_space(program, 0))
+    most = _allowed(planner, max_work)
+    _apply(planner, planner.peak - (start.peaks[0] - limit), most, aiming, is_aimed=True)
+    if peaks_of(Dataflow(module))[0] <= limit:
+        return
+    start.restore()
+    peak = start.peaks[0]
+    for part in descending.split(*[1] * (1 if is_large else _ATTEMPTS)):
+        planning, ordering = part.split(3, 1)
+        planner = Planner(program, in_space(program, 0))
+        _apply(planner, planner.peak - (peak - limit), most, planning)
+        if not is_large:
+            schedule(module, ordering, False, QUICK)
+        program = Program(module)
+        earlier, peak = peak, peaks_of(program.flow)[0]
+        if peak <= limit:
             return
-    if peaks_of(program.flow)[0] > limit:
-        raise over_limit(program.flow, limit, f"it may add work up to max-work={max_work:g}")
+        if peak >= earlier:
+            break
+    raise over_limit(program.flow, limit, f"max-work was {max_work:g}")
 
 
 def _size(program: Program) -> int:
@@ -139,9 +154,11 @@ def _tidied(program: Program, weigh: Weigh, slack: float) -> Program:
     return Program(program.module) if any(changes) else program
 
 
-def _apply(planner: Planner, limit: float, most: Work, stage: Stage) -> None:
-    module = planner.program.module
-    planner.lower(max(limit, 0), most, _BUDGET + _STEPS_PER_NODE * _size(planner.program), stage)
+def _apply(
+    planner: Planner, limit: float, most: Work, stage: Stage, is_aimed: bool = False
+) -> None:
+    module, budget = planner.program.module, _BUDGET + _STEPS_PER_NODE * _size(planner.program)
+    planner.lower(max(limit, 0), max(limit, 0) * is_aimed, most, budget, stage)
     for graph, steps in planner.plan.items():
         if steps != list(range(len(graph))):
             Emitter(module, graph).emit(steps)

@@ -1,0 +1,202 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+
+import hlo_opt
+from hlo_opt.analysis.buffers import Dataflow
+from tests.generator import modules
+from tests.passes.schedule.programs import (
+    ACTIVATION,
+    ARGUMENTS,
+    PRODUCT,
+    entry,
+    in_order,
+    peak,
+    tangle,
+    training,
+    training_lines,
+    work,
+)
+from tests.support import count, find
+
+PASS = "rematerialization"
+
+
+def clones(module):
+    return [each.name for each in module.instructions() if ".remat" in each.name]
+
+
+def held_across(made, name="held", before=""):
+    """`made` defines an f32[64,8] that is read before and after a stretch that needs much memory."""
+    body = f"""{ARGUMENTS}
+      {made}
+      first = f32[1,8] slice({name}), slice={{[0:1], [0:8]}}
+      huge = f32[1,8,256] broadcast(first), dimensions={{0,1}}
+      corner = f32[1,1,1] slice(huge), slice={{[0:1], [0:1], [0:1]}}
+      scalar = f32[] reshape(corner)
+      ROOT r = f32[8] reduce({name}, scalar), dimensions={{0}}, to_apply=sum
+    """
+    return entry(body, before=before)
+
+
+def test_a_chain_is_checkpointed(optimize):
+    text = training(24)
+    module = optimize(PASS, text)
+    assert peak(module) < 0.3 * peak(text)
+    assert work(text) < work(module) <= 1.35 * work(text)
+
+
+def test_lower_limits_are_met_with_more_work(optimize):
+    text, works = training(12), []
+    for saved in (0, 3, 9, 15):
+        limit = peak(text) - saved * ACTIVATION
+        module = optimize(f"{PASS}{{limit={limit}}}", text)
+        assert limit - ACTIVATION < peak(module) <= limit
+        works.append(work(module) - work(text))
+    # A tanh is the cheapest thing to do again, and each one saves one array.
+    assert works[:3] == [0, 3 * 512, 9 * 512] and works[3] > 15 * 512
+
+
+@pytest.mark.parametrize("most", [1, 1.02, 1.1])
+def test_the_work_is_limited(optimize, most):
+    text = training(12)
+    assert work(optimize(f"{PASS}{{max-work={most}}}", text)) <= most * work(text)
+
+
+def test_a_limit_that_is_met_changes_nothing():
+    text = hlo_opt.optimize(training(4))
+    assert hlo_opt.optimize(text, PASS + "{limit=1MiB}") == text
+
+
+def test_a_limit_out_of_reach_is_an_error_that_says_how_low_it_got(cli):
+    done = cli(f"--passes={PASS}{{limit=7000}}", "-", input=training(8))
+    assert done.exit_code == 1 and not done.stdout
+    found = re.search(
+        r":\d+:\d+: error: .* 7,000 bytes: the lowest peak reached is ([\d,]+)", done.stderr
+    )
+    lowest = int(found[1].replace(",", ""))
+    assert peak(hlo_opt.optimize(training(8), f"{PASS}{{limit={lowest}}}")) <= lowest
+    with pytest.raises(hlo_opt.HloError, match="the arguments and results alone take 4,352"):
+        hlo_opt.optimize(training(8), PASS + "{limit=0}")
+
+
+def test_a_module_without_a_schedule_gets_one(optimize):
+    module = optimize(PASS, training(8, header=""))
+    assert module.is_scheduled and clones(module)
+
+
+def test_a_fusion_is_cloned_with_its_body_and_its_elements(optimize):
+    body = """both {
+      p = f32[64,8] parameter(0)
+      s = f32[64,8] sine(p)
+      ROOT t = (f32[64,8], f32[64,8]) tuple(s, s)
+    }"""
+    made = """f = (f32[64,8], f32[64,8]) fusion(x), kind=kLoop, calls=both
+      e = f32[64,8] get-tuple-element(f), index=1
+      held = f32[64,8] bitcast(e)"""
+    module = optimize(PASS + "{max-work=2}", held_across(made, before=body))
+    assert clones(module) == ["f.remat", "e.remat", "held.remat"]
+    assert find(module, "f").callees != find(module, "f.remat").callees
+
+
+def test_a_call_is_cloned_and_its_callee_is_not_left_shared(optimize):
+    callee = "relu {\n p = f32[64,8] parameter(0)\n ROOT a = f32[64,8] abs(p)\n}"
+    text = held_across("held = f32[64,8] call(x), to_apply=relu", before=callee)
+    module = optimize(PASS + "{max-work=2}", text)
+    assert count(module, "call") == 2 and not Dataflow(module).shared
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        "k = f32[] constant(1)\nheld = f32[64,8] rng(k, k), distribution=rng_normal",
+        'held = f32[64,8] custom-call(x), custom_call_target="f"',
+        "held = f32[64,8] all-reduce(x), replica_groups={}, to_apply=sum",
+        "held = f32[64,8] sine(x), control-predecessors={w}",
+        "s = f32[64,8] sine(x)\nheld = f32[64,8] opt-barrier(s)",
+        "held = f32[64,8]{1,0:S(1)} sine(x)",
+    ],
+)
+def test_what_may_not_run_twice_does_not(optimize, made):
+    assert clones(optimize(PASS + "{max-work=9}", held_across("held = f32[64,8] sine(x)")))
+    assert not clones(optimize(PASS + "{max-work=9}", held_across(made), partly=True))
+
+
+def test_no_clone_reads_an_array_that_was_overwritten(optimize):
+    def text(target):
+        return entry(f"""
+          x = f32[8] parameter(0)
+          zero = s32[] constant(0)
+          state = f32[8] custom-call(x), custom_call_target="f"
+          other = f32[8] negate(x)
+          held = f32[8,64] broadcast(state), dimensions={{0}}
+          patch = f32[1,1] slice(held), slice={{[0:1], [0:1]}}
+          flat = f32[1] reshape(patch)
+          updated = f32[8] dynamic-update-slice({target}, flat, zero)
+          huge = f32[8,256] broadcast(updated), dimensions={{0}}
+          corner = f32[1,1] slice(huge), slice={{[0:1], [0:1]}}
+          scalar = f32[] reshape(corner)
+          ROOT r = f32[8] reduce(held, scalar), dimensions={{1}}, to_apply=sum
+        """)
+
+    passes = f"copy-insertion,{PASS}"
+    assert in_order(optimize(passes, text("other"), partly=True), "corner", "held.remat")
+    assert not clones(optimize(passes, text("state"), partly=True))
+
+
+def test_a_shared_computation_is_changed_once_for_all_its_callers(optimize):
+    callee = f"step {{\n{ARGUMENTS}{training_lines(10)}\n}}"
+    body = (
+        ARGUMENTS
+        + "y = f32[64,8] call(x, w), to_apply=step\nz = f32[64,8] call(y, w), to_apply=step"
+    )
+    text = entry(body, before=callee)
+    module = optimize(f"{PASS}{{limit={peak(text) // 2}}}", text)
+    assert peak(module) <= peak(text) // 2 and work(module) <= 1.35 * work(text)
+    assert len(module.computations) == 3
+
+
+def test_work_in_a_loop_counts_for_each_trip(optimize):
+    state = "(s32[], f32[64,8], f32[8,8])"
+    callees = f"""
+    more {{
+      p = {state} parameter(0)
+      i = s32[] get-tuple-element(p), index=0
+      five = s32[] constant(5)
+      ROOT less = pred[] compare(i, five), direction=LT
+    }}
+    body {{
+      p = {state} parameter(0)
+      i = s32[] get-tuple-element(p), index=0
+      x = f32[64,8] get-tuple-element(p), index=1
+      w = f32[8,8] get-tuple-element(p), index=2
+      {training_lines(10)}
+      one = s32[] constant(1)
+      j = s32[] add(i, one)
+      ROOT t = {state} tuple(j, g0, w)
+    }}"""
+    outside = "\n".join(f"d{n + 1} = f32[64,8] dot(d{n}, w), {PRODUCT}" for n in range(40))
+    body = f"""{ARGUMENTS} zero = s32[] constant(0)
+      d0 = f32[64,8] negate(x)
+      {outside}
+      first = {state} tuple(zero, d40, w)
+      ROOT loop = {state} while(first), condition=more, body=body, backend_config={{"known_trip_count":{{"n":"5"}}}}
+    """
+    text = hlo_opt.optimize(entry(body, before=callees), "copy-insertion")
+    module = optimize(f"copy-insertion,{PASS}{{max-work=1.1}}", text)
+    assert peak(module) < 0.6 * peak(text) and work(module) <= 1.1 * work(text)
+
+
+@pytest.mark.parametrize("seed", range(settings().max_examples // 3))
+def test_tangled_modules_keep_their_values_and_stay_safe(optimize, seed):
+    text = hlo_opt.optimize(tangle(seed), "copy-insertion,hlo-trivial-scheduler")
+    module = optimize(f"copy-insertion,{PASS}", text)
+    assert peak(module) <= peak(text) and work(module) <= 1.35 * work(text)
+
+
+@settings(max_examples=settings().max_examples // 3)
+@given(text=modules(scheduled=True, size=24))
+def test_generated_modules_get_no_worse_and_stay_safe(optimize, text):
+    before = hlo_opt.optimize(text, "copy-insertion")
+    assert peak(optimize(f"copy-insertion,{PASS}{{max-work=3}}", text, partly=True)) <= peak(before)
