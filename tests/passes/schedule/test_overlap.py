@@ -116,7 +116,7 @@ def test_gradients_are_reduced_while_the_next_is_computed(optimize):
     lines += (f"r{n} = f32[16,16] all-reduce(local{n}), {GROUPS}, to_apply=sum" for n in (2, 1, 0))
     lines.append("ROOT r = (f32[16,16], f32[16,16], f32[16,16]) tuple(r0, r1, r2)")
     module = optimize(f"{CREATE},{HIDE}", entry("\n".join(lines), HEADER))
-    assert in_order(module, "r0-start", "g3", "r0-done")
+    assert all(in_order(module, f"r{n}-start", f"g{n + 2}", f"r{n}-done") for n in range(2))
 
 
 def test_a_copy_is_overlapped_and_the_simulator_agrees(optimize):
