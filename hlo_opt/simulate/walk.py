@@ -21,6 +21,7 @@ from hlo_opt.analysis.cost import known_trip_count
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Computation, Index, Instruction, Module, Op, Shape, post_order
 from hlo_opt.simulate import values
+from hlo_opt.simulate.kernels import overwritten_operands
 from hlo_opt.simulate.report import Settings
 
 MOST_STEPS = 5_000_000
@@ -314,8 +315,7 @@ class Walk:
         if computation not in self._programs:
             order = computation.instructions
             if self.settings.seed and not self.module.is_scheduled:
-                starts = Random(self.settings.seed).sample(order, len(order))
-                order = post_order(starts, lambda each: each.predecessors)
+                order = _another_order(order, self.settings.seed)
             dying: dict[Instruction, list[Instruction]] = {each: [] for each in order}
             if self.settings.values:
                 last = {needed: each for each in order for needed in (each, *each.operands)}
@@ -328,6 +328,15 @@ class Walk:
 
 class TooLong(HloError):
     """The run exceeds `MOST_STEPS`."""
+
+
+def _another_order(instructions: list[Instruction], seed: int) -> list[Instruction]:
+    """A random order that the edges allow. Under an odd seed, updates go as early as they can."""
+    rng = Random(seed)
+    starts = rng.sample(instructions, len(instructions))
+    if seed % 2:
+        starts.sort(key=lambda each: not overwritten_operands(each))
+    return post_order(starts, lambda each: rng.sample(each.predecessors, len(each.predecessors)))
 
 
 def _too_long(entry: Computation) -> HloError:

@@ -11,8 +11,8 @@ from hlo_opt.analysis.traffic import is_large_reduction
 from hlo_opt.ir import NO_ATTRS, Attrs, Computation, Instruction, Module, Op, post_order
 from hlo_opt.passes.fusion.kernel import Region
 
-InputKindOption = Annotated[
-    bool, "mark reductions and scatters kInput, as XLA's GPU does; its CPU runs only kLoop"
+GpuOption = Annotated[
+    bool, "make kInput fusions of reductions and scatters, which XLA's CPU cannot run"
 ]
 
 _BODY_NAME = "fused_computation"
@@ -51,30 +51,21 @@ class _Body:
 
     def _reach(self, operand: Instruction) -> Instruction:
         """What stands inside for an operand that is not a member."""
-        inner, behind = self.inner, self.region.behind
-        views = []
-        while operand not in inner:
-            is_element = operand.opcode is Op.GET_TUPLE_ELEMENT
-            if operand.opcode is Op.BITCAST and operand in behind:
-                views.append(operand)
-                operand = operand.operands[0]
-            elif is_element and operand.operands[0] in inner and self._is_member(operand):
-                inner[operand] = self._clone(operand, [inner[operand.operands[0]]])
-            elif operand in behind:
-                operand = behind[operand]
-            elif operand in self.region.inlined:
-                inner[operand] = self._clone(operand, [])
-            else:
-                inner[operand] = Instruction(Op.PARAMETER, operand.shape, [], NO_ATTRS)
-                inner[operand].position = operand.position
-                self.operands[inner[operand]] = operand
-        array = inner[operand]
-        for view in reversed(views):
-            array = inner[view] = self._clone(view, [array])
+        base = self.region.base(operand)
+        array = self.inner[base] = self.inner.get(base) or self._source(base)
+        if operand.opcode is Op.BITCAST and array.shape is not operand.shape:
+            array = self._clone(operand, [array])
+        self.inner[operand] = array
         return array
 
-    def _is_member(self, element: Instruction) -> bool:
-        return self.inner[element.operands[0]].opcode is not Op.PARAMETER
+    def _source(self, base: Instruction) -> Instruction:
+        if base in self.region.inlined:
+            return self._clone(base, [])
+        if base.opcode is Op.GET_TUPLE_ELEMENT and base.operands[0] in self.inner:
+            return self._clone(base, [self.inner[base.operands[0]]])
+        parameter = Instruction(Op.PARAMETER, base.shape, [], NO_ATTRS, position=base.position)
+        self.operands[parameter] = base
+        return parameter
 
     def _clone(self, old: Instruction, operands: list[Instruction]) -> Instruction:
         """A clone, or one that is there already: merged kernels often hold the same producer."""
@@ -111,9 +102,7 @@ def draft_fusion(
     return Instruction(Op.FUSION, root.shape, operands, Attrs(kind="kLoop"), (callee,))
 
 
-def adopt(
-    module: Module, fusion: Instruction, members: Iterable[Instruction], input_kind: bool
-) -> None:
+def adopt(module: Module, fusion: Instruction, members: Iterable[Instruction], gpu: bool) -> None:
     """Name a draft. It takes after the first of `members`, and does the work of all."""
     first, *others = members
     body = fusion.callees[0]
@@ -126,7 +115,7 @@ def adopt(
     body.position = first.position
     keys = _INHERITED if fusion.shape is first.shape else ("frontend_attributes",)
     kept = {key: first.attrs[key] for key in keys if key in first.attrs}
-    is_input = (input_kind and any(map(_is_hero, body.instructions))) or (
+    is_input = (gpu and any(map(_is_hero, body.instructions))) or (
         is_grown and first.attrs["kind"] == "kInput"
     )
     if kept or is_input:

@@ -18,7 +18,7 @@ from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.analysis.traffic import add_reads, is_in_order, is_large_reduction, is_one_pass
 from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.fusion.driver import Overwrites, fuse_everywhere
-from hlo_opt.passes.fusion.emit import InputKindOption, adopt, draft_fusion, install
+from hlo_opt.passes.fusion.emit import GpuOption, adopt, draft_fusion, install
 from hlo_opt.passes.fusion.kernel import LARGEST_KERNEL, MOST_ARGUMENTS, Kernel, Region
 
 _MOST_REDUCTIONS = 8
@@ -37,11 +37,11 @@ def run(
     mixed_sizes: Annotated[
         bool, "let a reduction share a kernel with larger results, which XLA's CPU cannot run"
     ] = True,
-    input_kind: InputKindOption = False,
+    gpu: GpuOption = False,
 ) -> bool:
     def fuse(region: Region, overwrites: Overwrites) -> bool:
         merger = _Merger(region, overwrites, module.is_scheduled, mixed_sizes)
-        return merger.decide() and _rewrite(module, merger, input_kind)
+        return merger.decide() and _rewrite(module, merger, gpu)
 
     return fuse_everywhere(module, fuse)
 
@@ -341,7 +341,7 @@ def _needed_results(merger: _Merger, table: dict[Instruction, Group]) -> set[Pla
     return needed
 
 
-def _rewrite(module: Module, merger: _Merger, input_kind: bool) -> bool:
+def _rewrite(module: Module, merger: _Merger, gpu: bool) -> bool:
     region = merger.region
     table = merger.groups | merger.updates
     needed = _needed_results(merger, table)
@@ -357,7 +357,7 @@ def _rewrite(module: Module, merger: _Merger, input_kind: bool) -> bool:
         places = [(root, index) for root in roots for index, _ in root.shape.leaves]
         outputs = [place for place in places if place in needed]
         fusion = draft_fusion(region, region.in_order(roots), outputs)
-        adopt(module, fusion, roots, input_kind)
+        adopt(module, fusion, roots, gpu)
         homes.update(dict.fromkeys(roots, fusion))
         order.append(fusion)
         for number, (root, index) in enumerate(outputs):

@@ -18,7 +18,7 @@ from hlo_opt.analysis.traffic import Reads, add_reads, is_in_order, share_of, wh
 from hlo_opt.errors import UsageError
 from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.fusion.driver import Overwrites, fuse_everywhere
-from hlo_opt.passes.fusion.emit import InputKindOption, adopt, draft_fusion, install
+from hlo_opt.passes.fusion.emit import GpuOption, adopt, draft_fusion, install
 from hlo_opt.passes.fusion.fills import repeat_fills
 from hlo_opt.passes.fusion.kernel import LARGEST_KERNEL, MOST_ARGUMENTS, Kernel, Region
 
@@ -37,16 +37,16 @@ def run(
     *,
     target: TargetOption = DEFAULT_TARGET,
     max_work: Annotated[float, "the most arithmetic, as a multiple of what there was"] = 1.1,
-    input_kind: InputKindOption = False,
+    gpu: GpuOption = False,
 ) -> bool:
     device = load_target(target)
     if not max_work >= 1:
         raise UsageError("fusion: max-work must be at least 1")
 
     def fuse(region: Region, overwrites: Overwrites) -> bool:
-        fuser = _Fuser(region, overwrites, module.is_scheduled, device, max_work)
+        fuser = _Fuser(region, overwrites, module.is_scheduled, device, max_work, gpu)
         fuser.decide()
-        return _rewrite(module, fuser, input_kind)
+        return _rewrite(module, fuser, gpu)
 
     return repeat_fills(module) | fuse_everywhere(module, fuse)
 
@@ -78,6 +78,7 @@ class _Fuser:
         is_scheduled: bool,
         target: Target,
         max_work: float,
+        fuses_scatters: bool,
     ) -> None:
         self.region = region
         self.overwrites = overwrites
@@ -85,6 +86,9 @@ class _Fuser:
         self.target = target
         computation = region.computation
         self.kernels = {i: k for i in computation.instructions if (k := region.kernel(i))}
+        if not fuses_scatters:
+            # XLA's CPU takes a scatter's operands for parameters, and is silently wrong if not.
+            self.kernels = {i: k for i, k in self.kernels.items() if not k.targets or _is_update(i)}
         self.users = self._find_users()
         self.successors = computation.control_successors()
         """The control successors that each kernel has, or has inherited."""
@@ -314,7 +318,8 @@ class _Fuser:
 
 def _is_update(root: Instruction) -> bool:
     """Whether a kernel that writes in place could as well be a loop over its whole result."""
-    writer = source_of(root.callees[0].root)[0] if root.opcode is Op.FUSION else root
+    first = root.shape.leaves[0][0]
+    writer = source_of(root.callees[0].root, first)[0] if root.opcode is Op.FUSION else root
     return writer.opcode is Op.DYNAMIC_UPDATE_SLICE
 
 
@@ -328,7 +333,7 @@ def _may_become_target(producer: Kernel, consumer: Kernel) -> bool:
     return is_simple and consumer.root.shape.is_array and _is_update(consumer.root)
 
 
-def _rewrite(module: Module, fuser: _Fuser, input_kind: bool) -> bool:
+def _rewrite(module: Module, fuser: _Fuser, gpu: bool) -> bool:
     region = fuser.region
     fusions: dict[Instruction, Instruction] = {}
     homes: dict[Instruction, Instruction] = {}
@@ -337,7 +342,7 @@ def _rewrite(module: Module, fuser: _Fuser, input_kind: bool) -> bool:
         if len(kernel.members) > 1:
             members = region.in_order(kernel.members)
             fusion = fusions[root] = draft_fusion(region, members, [(root, ())])
-            adopt(module, fusion, reversed(members), input_kind)
+            adopt(module, fusion, reversed(members), gpu)
             homes.update((each, fusion) for each in members if each in region.tied)
             optional.update(members)
             if fuser.users[root]:
