@@ -76,6 +76,12 @@ class _Writer:
         self.awaited = home.control_successors()
         self._views: dict[tuple[_Copy, Instruction | None], Instruction] = {}
         self._elements: list[Instruction] = []
+        self._written = {
+            (each.operands[0], each.attrs["index"]): each
+            for each in reversed(home.instructions)
+            if each.opcode is Op.GET_TUPLE_ELEMENT and not each.control_predecessors
+        }
+        """The elements that the input already takes out of tuples."""
 
     def write(self, stays: list[Stay]) -> None:
         home = self.home
@@ -149,7 +155,7 @@ class _Writer:
             else:
                 view, index = copy.place
                 for number in index:
-                    view = self._element(view, number)
+                    view = self._written.get((view, number)) or self._element(view, number)
             view.shape = view.shape.with_memory_space(copy.space)
             self._views[copy, like] = view
         return self._views[copy, like]

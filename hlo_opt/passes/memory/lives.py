@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from hlo_opt.analysis.buffers import Buffer, Dataflow, Value, arguments
-from hlo_opt.analysis.in_place import Place, in_place_pairs
+from hlo_opt.analysis.in_place import Place, in_place_pairs, may_reuse
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import ASYNC_OPS, CONTROL_FLOW, DONE_OF, Computation, Instruction, Op
 from hlo_opt.passes.memory.timeline import SLOTLESS, Timeline
@@ -18,15 +18,29 @@ _HOLD_ON = ASYNC_OPS | {Op.DOMAIN}
 """Their results hold their operands, in a space that is not ours to change."""
 
 _OUTSIDE = frozenset({Op.INFEED, Op.OUTFEED})
-_DEMANDS = frozenset(
-    {"unknown", "custom_call_has_side_effect", "operand_layout_constraints", "constrain_layout"}
+_DEMANDS = frozenset({"unknown", "custom_call_has_side_effect", "constrain_layout"})
+_PLACERS = frozenset(
+    "MoveToHost MoveToDevice PinToDevice PinToDeviceSram annotate_device_placement Pin Unpin".split()
 )
+"""The custom calls that say where an array is to be."""
 
 
 class Access:
     """The definition of an array, or all that one instruction does with it, or its return."""
 
-    __slots__ = ("end", "gap", "id", "is_fixed", "life", "number", "seconds", "slot", "tie", "user")
+    __slots__ = (
+        "end",
+        "gap",
+        "id",
+        "is_fixed",
+        "life",
+        "number",
+        "seconds",
+        "slot",
+        "tie",
+        "twin",
+        "user",
+    )
 
     def __init__(self, life: Life, user: Instruction | None, gap: int, slot: int) -> None:
         self.life = life
@@ -43,6 +57,8 @@ class Access:
         """Whether it must be in slow memory."""
         self.tie: list[Access] | None = None
         """The accesses, this one included, that must be at one address."""
+        self.twin: Access | None = None
+        """A last read and a definition are twins if the result may overwrite the operand."""
         self.number = len(life.accesses)
         self.id = -1
         life.accesses.append(self)
@@ -104,11 +120,46 @@ class Lives:
         self.accesses = [access for life in self.of.values() for access in life.accesses]
         for number, access in enumerate(self.accesses):
             access.id = number
+        untied = [v for v, life in self.of.items() if not any(each.tie for each in life.accesses)]
+        for operand, result in self.takeovers(untied):
+            read, written = self.of[operand].accesses[-1], self.of[result].accesses[0]
+            if read.slot == written.slot:
+                read.twin, written.twin = written, read
+
+    def takeovers(self, values: list[Value]) -> Iterator[tuple[Value, Value]]:
+        """Pairs (operand, result) of these values where the result can replace a dying operand."""
+        flow, allowed = self.flow, set(values)
+        for result in values:
+            maker = result.instruction
+            if (
+                not maker.shape.is_array
+                or maker.opcode in CONTROL_FLOW
+                or maker in flow.overwritten
+            ):
+                continue
+            read: dict[Value, list[int]] = {}
+            for number, operand in enumerate(maker.operands):
+                for value in flow.leaves(operand):
+                    if value in allowed and self.last_read[value] == self.timeline.slot[maker]:
+                        read.setdefault(value, []).append(number)
+            for value in sorted(read, key=lambda value: value.instruction.opcode in SLOTLESS):
+                if all(may_reuse(maker, number) for number in read[value]):
+                    yield value, result
+                    break
 
     def made_at(self, value: Value) -> int:
         """The slot of its definition. Parameters and constants are there from the beginning."""
         slot = self.timeline.slot.get(value.instruction)
         return self.timeline.entered(value.computation) if slot is None else slot
+
+    def needed_until(self, value: Value) -> int:
+        """Its last slot. What a callee overwrites is from its start on the callee's parameter."""
+        last = self.last_read.get(value, self.made_at(value))
+        reader = value.uses[-1].instruction if value.uses else value.instruction
+        is_handed_in = reader.opcode in CONTROL_FLOW and self.timeline.slot[reader] == last
+        if is_handed_in and value.uses and value in self.flow.destroyed:
+            return self.timeline.entered(reader.callees[-1])
+        return last
 
     def _find_last_reads(self) -> None:
         flow, slots = self.flow, self.timeline.slot
@@ -232,9 +283,8 @@ class Lives:
                 for inner, state in zip(returned, flow.parameters(callee), strict=True):
                     self._tie_values(inner, -1, state, 0)
         for value in flow.overwritten.get(caller, ()):
-            # From there on the callee's parameter holds the address, for as long as it needs it.
             if life := self.of.get(value):
-                life.accesses[-1].end = self.timeline.entered(caller.callees[-1])
+                life.accesses[-1].end = self.needed_until(value)
 
     def _tie_values(self, first: Value, at: int, second: Value, other: int) -> None:
         ends = [
@@ -256,7 +306,7 @@ def _bars_its_arrays(instruction: Instruction) -> bool:
         return not (is_alike and old.is_array and new.is_array)
     if opcode is Op.ADD_DEPENDENCY or opcode is Op.SEND or opcode is Op.RECV:
         return True
-    return joins_pieces(instruction)
+    return joins_pieces(instruction) or instruction.attrs.get("custom_call_target") in _PLACERS
 
 
 def _tie(first: Access, second: Access) -> None:

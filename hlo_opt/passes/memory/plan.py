@@ -37,6 +37,8 @@ class Stay:
     offset: int = -1
     ready: int = 0
     """The first gap in which a fetch may start."""
+    takes_over: bool = False
+    """Whether it is written over the twin of its definition, and so has that one's offset."""
     replaces: Instruction | None = None
     """The copy or slice whose work the fetch does."""
     is_resident: bool = False
@@ -81,27 +83,28 @@ Chunk = list[Stay]
 """Stays that must have one offset."""
 
 
-def chunks_of(stays: Iterable[Stay]) -> list[Chunk]:
-    """Group the stays by the ties of their accesses."""
-    chunks: list[Chunk] = []
-    tied: dict[Access, Stay] = {}
+def chunks_of(stays: list[Stay]) -> list[Chunk]:
+    """Group the stays by the ties of their accesses, and by what they take over."""
+    heirs = {stay.life.accesses[0].twin for stay in stays if stay.takes_over}
+    links: dict[object, list[Stay]] = {}
+    keys: dict[Stay, list[object]] = {}
     for stay in stays:
-        ends = [access for access in stay.accesses if access.tie]
-        tied.update(dict.fromkeys(ends, stay))
-        if not ends:
-            chunks.append([stay])
-    seen: set[object] = set()
-    for start in tied.values():
+        accesses = stay.accesses
+        own: list[object] = [each.tie[0] for each in accesses if each.tie]
+        own += [accesses[0].twin] * stay.takes_over + [accesses[-1]] * (accesses[-1] in heirs)
+        keys[stay] = own
+        for key in own:
+            links.setdefault(key, []).append(stay)
+    chunks, seen = [], set[Stay]()
+    for start in stays:
         if start not in seen:
             seen.add(start)
             chunks.append(chunk := [start])
             for stay in chunk:  # The list grows meanwhile.
-                for access in stay.accesses:
-                    if access.tie and id(access.tie) not in seen:
-                        seen.add(id(access.tie))
-                        found = dict.fromkeys(tied[each] for each in access.tie)
-                        chunk += [each for each in found if each not in seen]
-                        seen.update(found)
+                for key in keys[stay]:
+                    found = [each for each in dict.fromkeys(links.pop(key, ())) if each not in seen]
+                    chunk += found
+                    seen.update(found)
     return chunks
 
 

@@ -60,7 +60,7 @@ class _Contest:
         scarcity = [min(max(each / capacity - 0.9, 0.01), 1) for each in problem.demand()]
         prices = [0.0, *accumulate(scarcity)]
         yield Taste(prices, 0.1)
-        yield Taste(prices, 0.5)
+        yield Taste(prices, 0.5, may_overwrite=False)
         yield Taste(prices, 0.01)
         if not self.search.crowded_out:
             return

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from hlo_opt.analysis.buffers import Buffer, Dataflow, Value
-from hlo_opt.analysis.targets import FAST_SPACE, Target
-from hlo_opt.analysis.transfers import joins_pieces, transfer_of
-from hlo_opt.errors import HloError
+from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.analysis.targets import Target
+from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.ir import Instruction, Module, Op
-from hlo_opt.passes.memory.addresses import Addresses, Part
-from hlo_opt.passes.memory.lives import Life, Lives, aligned
+from hlo_opt.passes.memory.addresses import Addresses
+from hlo_opt.passes.memory.lives import Life, Lives
+from hlo_opt.passes.memory.pinned import pin
 from hlo_opt.passes.memory.plan import Chunk, Stay, parts_of
-from hlo_opt.passes.memory.profile import Profile, merged, totals
+from hlo_opt.passes.memory.profile import Profile, totals
 from hlo_opt.passes.memory.timeline import Timeline
 from hlo_opt.passes.spec import Size
 
@@ -44,14 +44,12 @@ class Problem:
             prefetches=_less(limits.prefetches, self.given[0]),
             evictions=_less(limits.evictions, self.given[1]),
         )
-        self.pinned: dict[Value, int] = {}
-        """The offsets of the values that the input has in fast memory."""
-        self.reserved: list[tuple[list[Part], int]] = []
-        """What those and the `resident` stays take, each with its offset."""
+        self.pinned, self.reserved = pin(self.lives, limits.capacity, limits.alignment)
+        """The offsets of the values that the input has in fast memory, and the parts that they and
+        the `resident` stays take, each with its offset."""
         self.resident: list[Stay] = []
         self.ahead: list[Chunk] = []
         """Replacements. A policy may move them and start them earlier, but not leave them out."""
-        self._pin()
 
     def open_lives(self) -> list[Life]:
         """Those that are left for the policy."""
@@ -96,67 +94,6 @@ class Problem:
                 else:
                     counts[way] -= 1
         return most
-
-    def _pin(self) -> None:
-        """Give offsets to what the input has in fast memory: by size, or failing that by time."""
-        groups = list(self._pinned_groups())
-        by_size = sorted(groups, key=lambda group: -max(p.shift + p.size for p in group[1]))
-        by_time = sorted(groups, key=lambda group: min(p.first for p in group[1]))
-        misfit = self._pack_pinned(by_size) and self._pack_pinned(by_time)
-        if not misfit:
-            return
-        raise HloError(
-            f"'{misfit.instruction.name}' is marked S({FAST_SPACE}), but its {misfit.shape.bytes}"
-            f" bytes do not fit in the {self.limits.capacity} of fast memory beside the other"
-            " arrays that are",
-            misfit.instruction.position,
-        )
-
-    def _pack_pinned(self, groups: list[tuple[dict[Buffer, int], list[Part]]]) -> Value | None:
-        self.reserved = []
-        addresses = self.addresses()
-        for shifts, parts in groups:
-            if (offset := addresses.first_fit(parts)) is None:
-                return next(iter(shifts)).values[-1]
-            addresses.take(parts, offset)
-            self.reserved.append((parts, offset))
-            for buffer, shift in shifts.items():
-                self.pinned.update(dict.fromkeys(buffer.values, offset + shift))
-        return None
-
-    def _pinned_groups(self) -> Iterator[tuple[dict[Buffer, int], list[Part]]]:
-        """Buffers that lie together, each with where it begins, and the parts that they take."""
-        groups = {
-            buffer: {buffer: 0}
-            for buffer in self.flow.buffers
-            if buffer.bytes and any(v.shape.memory_space == FAST_SPACE for v in buffer.values)
-        }
-        for join in filter(joins_pieces, self.timeline.slot if groups else ()):
-            wholes = [value.buffer for value in self.flow.leaves(join)]
-            pieces = [value.buffer for each in join.operands for value in self.flow.leaves(each)]
-            shift = 0
-            for piece in pieces if len(wholes) == 1 else ():
-                if wholes[0] in groups and piece is not wholes[0] and piece in groups:
-                    inside = groups.pop(piece).items()
-                    groups[wholes[0]].update((each, shift + at) for each, at in inside)
-                shift += piece.bytes
-        for shifts in groups.values():
-            parts = [
-                Part(shift, aligned(buffer.bytes, self.limits.alignment), *span)
-                for buffer, shift in shifts.items()
-                for span in merged(self._spans(buffer))
-            ]
-            if parts:
-                yield shifts, parts
-
-    def _spans(self, buffer: Buffer) -> Iterator[tuple[int, int]]:
-        for value in buffer.values:
-            if value.computation in self.timeline.gaps:
-                made, opcode = self.lives.made_at(value), value.instruction.opcode
-                is_argument = opcode is Op.PARAMETER and value.computation is self.module.entry
-                if is_argument or opcode is Op.CONSTANT:
-                    yield 0, len(self.timeline) - 1
-                yield made, self.lives.last_read.get(value, made)
 
 
 def _less(limit: int | None, used: int) -> int | None:

@@ -39,6 +39,8 @@ class Taste(NamedTuple):
     idle_worth: float
     """What a second of idle bus is worth, in seconds."""
     size_power: float = 1
+    may_overwrite: bool = True
+    """Whether a result takes the place of a dying operand. That saves room but binds offsets."""
     favour: dict[Life, float] = {}  # noqa: RUF012
     """Factors on the worth of the moves of some lives."""
 
@@ -215,6 +217,8 @@ class Search:
                 worth = saved + idle_worth * (access.seconds - saved)
                 offer.gain += worth * self.timeline.weight[access.slot]
                 end = access.end
+                if access.twin and self._shares(access):
+                    end -= 1
             if number > first and not is_held[access.id]:
                 held += 1
                 start = self._left_at(accesses[number - 1])
@@ -228,6 +232,10 @@ class Search:
         if held + 1 == len(accesses) and (eviction := self._evictions.get(life)):
             offer.gain += eviction.cost
         return True
+
+    def _shares(self, access: Access) -> bool:
+        """Whether its twin has already taken the room for their slot."""
+        return self.taste.may_overwrite and access.twin is not None and self.is_fast[access.twin.id]
 
     def _left_at(self, access: Access) -> int:
         """The first gap after an access in which the array takes no fast memory."""
@@ -313,6 +321,7 @@ class Search:
             elif self.is_fast[access.id]:
                 ready = max(life.ready, stays[-1].end + 1) if stays else life.ready
                 stays.append(stay := Stay(life, access.number, access.number, ready=ready))
+                stay.takes_over = not access.number and self._shares(access)
                 if booking := self._fetches.get(access):
                     stay.fetches.append(Transfer(*booking.window[:2], life.seconds))
                 elif booking := self._evictions.get(life):
