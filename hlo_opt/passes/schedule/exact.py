@@ -4,43 +4,67 @@ from __future__ import annotations
 
 from heapq import heappop, heappush
 
+from hlo_opt.passes.schedule.graph import START
 from hlo_opt.passes.schedule.usage import Meter
 
-MOST_NODES = 64
+MOST_NODES = 100
+
+
+class _Sets:
+    """What can follow a set of nodes, given as a mask."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter, graph = meter, meter.graph
+        self._needs = [sum(1 << each for each in earlier) for earlier in graph.before]
+        self._readers = [sum(1 << each for each in block.readers) for block in graph.blocks]
+        self._inside: list[float] = meter.inside.tolist()
+        self.unread = dict.fromkeys(range(START, len(graph)), 0)
+        """The bytes that each node makes for nobody."""
+        for block, weight in zip(graph.blocks, meter.weights, strict=True):
+            if not block.readers and not block.is_kept:
+                self.unread[block.maker] += weight
+
+    def choices(self, done: int, room: float) -> list[tuple[int, float, int]]:
+        """Each node worth running next, with the bytes that it needs meanwhile and leaves behind.
+
+        One that fits in `room` and leaves nothing behind does no harm, so it is the only choice.
+        """
+        meter, blocks, found = self._meter, self._meter.graph.blocks, []
+        for node, needed in enumerate(self._needs):
+            now = done | 1 << node
+            if needed & ~done or now == done:
+                continue
+            read = meter.graph.read[node]
+            dying = [n for n in read if not (self._readers[n] & ~now or blocks[n].is_kept)]
+            inherited = sum(meter.weights[n] for n in dying if node in blocks[n].heirs)
+            need = max(meter.gains[node] - inherited, self._inside[node])
+            net = meter.gains[node] - self.unread[node] - sum(meter.weights[n] for n in dying)
+            if net <= 0 and need <= room:
+                return [(node, need, net)]
+            found.append((node, need, net))
+        return found
 
 
 def best_order(meter: Meter, known: float, budget: float) -> tuple[list[int] | None, bool]:
     """An order whose peak is the least and under `known`, if any; and whether the search ended."""
-    graph = meter.graph
-    if len(graph) > MOST_NODES:
+    count = len(meter.graph)
+    if count > MOST_NODES:
         return None, False
-    needs = [sum(1 << each for each in earlier) for earlier in graph.before]
-    readers = [sum(1 << each for each in block.readers) for block in graph.blocks]
-    inside = meter.inside.tolist()
-    weighted = zip(graph.blocks, meter.weights, strict=True)
-    unread = [(b.maker, weight) for b, weight in weighted if not b.readers and not b.is_kept]
-    wasted = [sum(w for maker, w in unread if maker == node) for node in range(-1, len(graph))]
+    sets = _Sets(meter)
     # Lowest peak first, and among equals the set that is farthest on.
     frontier: list[tuple[float, int, int, int, tuple[int, ...]]]
-    frontier = [(0, 0, 0, meter.given - wasted[0], ())]
+    frontier = [(0, 0, 0, meter.given - sets.unread[START], ())]
     seen: set[int] = set()
-    while frontier and len(seen) * (40 + 4 * len(graph)) < budget:
+    while frontier and budget > 0:
         peak, _, done, held, order = heappop(frontier)
-        if len(order) == len(graph):
+        if len(order) == count:
             return list(order), True
-        if done in seen:
-            continue
-        seen.add(done)
-        for node, needed in enumerate(needs):
-            now = done | 1 << node
-            if needed & ~done or now in seen:
-                continue
-            dying = [
-                n for n in graph.read[node] if not (readers[n] & ~now or graph.blocks[n].is_kept)
-            ]
-            inherited = sum(meter.weights[n] for n in dying if node in graph.blocks[n].heirs)
-            top = max(peak, held + max(meter.gains[node] - inherited, inside[node]))
-            if top < known:
-                net = meter.gains[node] - wasted[node + 1] - sum(meter.weights[n] for n in dying)
-                heappush(frontier, (top, -len(order), now, held + net, (*order, node)))
+        if done not in seen:
+            seen.add(done)
+            choices = sets.choices(done, peak - held)
+            budget -= 40 + count + 30 * len(choices)
+            for node, need, net in choices:
+                if (top := max(peak, held + need)) < known:
+                    state = done | 1 << node, held + net, (*order, node)
+                    heappush(frontier, (top, -len(order), *state))
     return None, not frontier

@@ -131,23 +131,26 @@ class Moves:
         sides = random.randrange(4)
         first = max(step - reach * (sides != 0), 0)
         last = min(step + reach * (sides != 1), len(self.order) - 1)
-        pivot = [int(self.order[step])]
-        fixed = {*self._beyond(pivot, first, False), *self._beyond(pivot, last, True)}
-        free = [node for node in self.order[first : last + 1].tolist() if node not in fixed]
-        moved = self._cut(free, step)
+        moved = self.cut(step, first, last, _CUT_BUDGET)
         groups = self._groups(moved)
         random.shuffle(groups)
         for nodes in [moved, *groups[: 6 * (len(groups) > 1)]] if moved else ():
-            delayed = [node for node in nodes if self._place[node] < step]
-            hoisted = [node for node in nodes if self._place[node] > step]
             for style in (1, 0, 2):
-                keys = self._keys(delayed, self._goal(step, True, style), True)
-                keys |= self._keys(hoisted, self._goal(step, False, style), False)
-                yield self._reordered(keys)
+                yield self.around(nodes, step, style)
 
-    def _cut(self, free: list[int], step: int) -> list[int]:
-        """Those of the `free` nodes that do better on the other side of `step`."""
+    def around(self, nodes: list[int], step: int, style: int) -> Ints:
+        """The order with `nodes` on the other side of `step`, as far as `style` takes them."""
+        delayed = [node for node in nodes if self._place[node] < step]
+        hoisted = [node for node in nodes if self._place[node] > step]
+        keys = self._keys(delayed, self._goal(step, True, style), True)
+        return self._reordered(keys | self._keys(hoisted, self._goal(step, False, style), False))
+
+    def cut(self, step: int, first: int, last: int, budget: float) -> list[int]:
+        """The nodes of the steps `first` to `last` that do better on the other side of `step`."""
         graph, meter, place = self.graph, self.meter, self._place
+        pivot = [int(self.order[step])]
+        fixed = {*self._beyond(pivot, first, False), *self._beyond(pivot, last, True)}
+        free = [node for node in self.order[first : last + 1].tolist() if node not in fixed]
         item = {node: number for number, node in enumerate(free)}
         closure = Closure([-meter.gains[node] for node in free])
         for number, node in enumerate(free):
@@ -162,7 +165,7 @@ class Moves:
                 for reader in block.readers:
                     if reader in item:
                         closure.require(release, item[reader])
-        taken = closure.best((item[node] for node in free if place[node] < step), _CUT_BUDGET)
+        taken = closure.best((item[node] for node in free if place[node] < step), budget)
         self.steps += closure.steps + 60 * len(free)
         if taken is None:
             return []

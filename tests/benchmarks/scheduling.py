@@ -1,0 +1,144 @@
+"""Scratch memory after scheduling and rematerialization, and the time that latency hiding saves.
+
+Each model is compiled by XLA's CPU pipeline with its memory-optimized scheduler. Our passes run on
+that text, and XLA's buffer assignment and cost analysis judge the result, as a share of the input's.
+
+`bound` is a floor for any order of the same instructions. Buffers above some size can share only
+the results above that size, so the arena holds at least their live bytes less those results. For
+those live bytes it takes the exact search where that ends, and else minimum cuts at the fullest
+steps. It ignores packing, so it may be out of reach.
+
+Latency hiding is in model times, on the compiled modules that have collectives.
+"""
+
+from math import inf
+from statistics import geometric_mean
+
+import numpy as np
+
+import hlo_opt
+from hlo_opt.analysis.targets import DEFAULT_TARGET, load_target
+from hlo_opt.passes.schedule.checkpoint import peaks_of
+from hlo_opt.passes.schedule.exact import best_order
+from hlo_opt.passes.schedule.graph import START, Program
+from hlo_opt.passes.schedule.moves import Moves
+from hlo_opt.passes.schedule.overlap.latency import DEFAULT_NETWORK
+from hlo_opt.passes.schedule.overlap.timing import Timing
+from hlo_opt.passes.schedule.usage import Gauge, Meter, ints, places
+from tests.benchmarks.common import capped, corpus, oracle, show_table, timed
+
+
+def compiled(path):
+    xla = oracle()
+    return xla.to_text(xla.optimize(xla.parse(path.read_text()), "memory"))
+
+
+def judged(text):
+    """Scratch bytes and operations, by XLA."""
+    xla = oracle()
+    module = xla.parse(text)
+    xla.verify(module)
+    xla.run_pass("flatten-call-graph", module)
+    backend = xla._jax_on_cpu().extend.backend.get_backend()
+    return xla.memory(module)["temp"], xla._jax.hlo_module_cost_analysis(backend, module)["flops"]
+
+
+def after(passes, text):
+    """The text that the passes give, and their CPU seconds."""
+    module = hlo_opt.parse(text)
+    _, seconds = timed(lambda: hlo_opt.run_passes(module, passes, verify=False))
+    return hlo_opt.to_text(module), seconds
+
+
+def least_peak(meter: Meter):
+    """A peak that no order of the graph gets under."""
+    graph, order = meter.graph, np.arange(len(meter.graph))
+    exact, is_over = best_order(meter, meter.peak(order), 3e6)
+    if is_over:
+        return meter.peak(order if exact is None else ints(exact))
+    moves, least = Moves(meter, order, None), 0
+    fullest = np.argsort(-moves.usage, kind="stable").tolist()
+    for node in fullest[:6] + fullest[6:200:32]:
+        if moves.usage[node] > least:
+            cut = moves.around(moves.cut(node, 0, len(graph), inf), node, 0)
+            held = meter.held(cut, meter.ends(places(cut)))[places(cut)[node]]
+            inherited = sum(
+                meter.weights[n] for n in graph.read[node] if node in graph.blocks[n].heirs
+            )
+            least = max(least, held + max(meter.gains[node] - inherited, meter.inside[node]))
+    return least
+
+
+def shares_in_arena(program, block, heir):
+    """Unless it must, a result takes over an operand there only if neither is otherwise aliased."""
+    values = [block.value, *program.flow.defined[heir]]
+    return heir in program.flow.overwritten or all(len(v.buffer.values) == 1 for v in values)
+
+
+def bound(text):
+    """The text should have a good schedule: the cuts are made at its peaks."""
+    program = Program(hlo_opt.parse(text))
+    written = {block.value.buffer for block in program.entry.blocks if block.maker != START}
+    results = sorted(buffer.bytes for buffer in written & program.lasting)
+    for graph in program.graphs.values():
+        for block in graph.blocks:
+            if block.size > max(results, default=0):
+                block.heirs = {
+                    n for n in block.heirs if shares_in_arena(program, block, graph.nodes[n])
+                }
+    floors = []
+    for above in {0, *results[-1:], *[size for size in results if size < results[-1]][-1:]}:
+        gauge, added = Gauge(program, lambda b, above=above: b.size * (b.size > above)), {}
+        for graph, meter in gauge.meters.items():
+            for node in graph.callers:
+                meter.inside[node] = max(added[each] for each in program.callees(graph, node))
+            peak = least_peak(meter)
+            added[graph] = max(peak - meter.given, 0)
+        floors.append(peak - sum(size for size in results if size > above))
+    return max(floors)
+
+
+def time_and_peak(text):
+    program, seconds = Program(hlo_opt.parse(text)), {}
+    for graph in program.graphs.values():
+        timing = Timing(program, graph, load_target(DEFAULT_TARGET), DEFAULT_NETWORK, seconds)
+        seconds[graph] = timing.total(range(len(graph)))
+    return seconds[program.entry], peaks_of(program.flow)[0]
+
+
+def overlap(text):
+    """Time and peak as shares of the input's: within the input's peak, and with no limit."""
+    text = hlo_opt.optimize(text, "async-collective-creator")
+    (time, peak), row = time_and_peak(text), []
+    for options in (f"{{limit={peak}}}", ""):
+        new = time_and_peak(hlo_opt.optimize(text, f"latency-hiding-scheduler{options}"))
+        row += new[0] / time, new[1] / peak
+    return row
+
+
+def with_means(rows):
+    columns = list(zip(*rows, strict=True))[1:]
+    return [*rows, ["geometric mean", *(geometric_mean(each) for each in columns)]] if rows else []
+
+
+def main() -> None:
+    scheduled, recomputed, overlapped = [], [], []
+    for path in corpus("models/*.hlo", "jax/*.before.hlo"):
+        name, text = path.name.partition(".")[0], capped(compiled, path, seconds=900)
+        if text is None:
+            print(f"{name}: XLA cannot compile it")
+            continue
+        scratch, work = capped(judged, text)
+        text, seconds = capped(after, "hlo-memory-scheduler", text)
+        ours = capped(judged, text)[0]
+        scheduled.append([name, ours / scratch, capped(bound, text) / scratch, seconds])
+        if name.endswith("_train"):
+            result, seconds = capped(after, "rematerialization", text)
+            ours = capped(judged, result)
+            recomputed.append([name, ours[0] / scratch, ours[1] / work, seconds])
+        if " all-reduce(" in text:
+            overlapped.append([name, *capped(overlap, text)])
+    show_table(["hlo-memory-scheduler", "scratch", "bound", "seconds"], with_means(scheduled))
+    show_table(["rematerialization", "scratch", "work", "seconds"], with_means(recomputed))
+    titles = ["latency-hiding-scheduler", "time at the same peak", "peak", "time, no limit", "peak"]
+    show_table(titles, with_means(overlapped))
