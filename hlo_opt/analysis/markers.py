@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from hlo_opt.ir import Instruction
 
-_TARGETS = frozenset({"Sharding", "xla.sdy.FuncResultSharding", "xla.sdy.ShardingGroup"})
+_TARGETS = frozenset(
+    """Sharding ShardBarrierFrom ShardBarrierTo xla.sdy.FuncResultSharding xla.sdy.ShardingGroup
+    xla.sdy.PropagationBarrier""".split()
+)
 
 
 def only_states_sharding(instruction: Instruction) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 
@@ -38,9 +38,16 @@ def is_understood(x: Instruction) -> bool:
 def is_ordinary(x: Instruction) -> bool:
     """Whether it is understood, has no empty array, and converts no float on the side."""
     shapes = {each.shape for each in (x, *x.operands)}
-    floats = {shape.type for shape in shapes if shape.type.is_float}
-    is_uniform = len(floats) < 2 or x.opcode in _CHANGES_TYPE
-    return is_uniform and all(shape.size for shape in shapes) and is_understood(x)
+    return not mixes_floats(x) and all(shape.size for shape in shapes) and is_understood(x)
+
+
+def mixes_floats(x: Instruction, exempt: Container[Opcode] = _CHANGES_TYPE) -> bool:
+    """Whether two float types meet. In a variadic operation, each array keeps to its own place."""
+    if x.shape.is_tuple and x.callees:
+        pairs = zip(x.operands, x.shape.elements, strict=False)
+        return any(operand.shape.type is not result.type for operand, result in pairs)
+    kinds = {leaf.type for each in (x, *x.operands) for _, leaf in each.shape.leaves}
+    return sum(kind.is_float for kind in kinds) > 1 and x.opcode not in exempt
 
 
 def has_default_layouts(x: Instruction) -> bool:

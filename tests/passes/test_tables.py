@@ -4,6 +4,8 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import hlo_opt
 from hlo_opt.passes import all_passes
@@ -32,6 +34,21 @@ def test_case(optimize, case):
     elif case.expected != "unchanged":
         assert expression(module.entry.root) == case.expected
     assert not hlo_opt.run_passes(module, case.passes), "a second run finds more to do"
+
+
+@settings(max_examples=5 * settings().max_examples)
+@given(
+    case=st.sampled_from([case for case in CASES if case.expected != "unchanged"]),
+    before=st.sampled_from(["", "hlo-trivial-scheduler,", "hlo-trivial-scheduler,copy-insertion,"]),
+    data=st.data(),
+)
+def test_control_edges_schedules_and_buffers_survive(optimize, case, before, data):
+    module = hlo_opt.parse(case.text)
+    order = module.entry.instructions
+    work = [each for each in order[1:] if each not in module.entry.parameters]
+    for later in data.draw(st.lists(st.sampled_from(work), max_size=2)):
+        later.run_after([data.draw(st.sampled_from(order[: order.index(later)]))])
+    optimize(before + case.passes, hlo_opt.to_text(module))
 
 
 @each_of([case for case in CASES if case.expected != "unchanged"])

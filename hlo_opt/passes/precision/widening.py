@@ -21,7 +21,7 @@ from hlo_opt.ir import (
     Shape,
     Type,
 )
-from hlo_opt.passes.rewriter import Rewriter, is_understood, rewrite
+from hlo_opt.passes.rewriter import Rewriter, is_understood, mixes_floats, rewrite
 from hlo_opt.passes.simplify.terms import convert
 
 _MOVING = {
@@ -76,11 +76,7 @@ def _types(op: Instruction) -> set[ElementType]:
 
 
 def _is_mixed(op: Instruction) -> bool:
-    """A variadic operation may have arrays of both types that never meet."""
-    if not op.shape.is_tuple or not op.callees:
-        return Type.F32 in _types(op)
-    given = [x.shape.type for x in op.operands[: len(op.shape.elements)]]
-    return Type.F32 in _types(op) and given != [each.type for each in op.shape.elements]
+    return Type.F32 in _types(op) and mixes_floats(op, exempt=())
 
 
 class _Retyping:

@@ -1,15 +1,15 @@
 """Move reshapes and transposes past elementwise operations, so that they meet and cancel.
 
 `f(reshape(x), reshape(y))` becomes `reshape(f(x, y))` if the operands are rearranged alike, or are
-constants or broadcasts of scalars. One of the rearranged operands must have no other reader.
+constants or broadcasts that can follow. One of the rearranged operands must have no other reader.
 """
 
 from __future__ import annotations
 
 from hlo_opt.ir import OPCODES, Instruction, Module, Op
 from hlo_opt.passes.rewriter import Rewriter, rewrite
-from hlo_opt.passes.simplify.dimensions import inverse
-from hlo_opt.passes.simplify.terms import redo, reshape, scalar_in, spread, transpose
+from hlo_opt.passes.simplify.dimensions import ascending, inverse
+from hlo_opt.passes.simplify.terms import pick, redo, reshape, scalar_in, spread, transpose
 
 _MOST_SWEEPS = 8
 _REARRANGING = (Op.RESHAPE, Op.TRANSPOSE)
@@ -59,6 +59,9 @@ def _before(sweep: Rewriter, x: Instruction, move: Instruction) -> Instruction |
     is_constant = sweep.sees_through(source, Op.CONSTANT)
     if (is_constant or (run and not source.shape.dims)) and (scalar := scalar_in(source)):
         return spread(scalar, dims)
+    if run and move.opcode is Op.TRANSPOSE:
+        places = pick(order, x.attrs["dimensions"])
+        return redo(x, x.operands, dims, dimensions=places) if ascending(places) else None
     if run or not is_constant:
         return None
     return reshape(x, dims) if move.opcode is Op.RESHAPE else transpose(x, inverse(order))

@@ -19,7 +19,7 @@ def remove_barriers(module: Module) -> bool:
 
 
 def remove_shardings(module: Module) -> bool:
-    """Replace each `Sharding` custom call, and those of Shardy, by its operand.
+    """Replace each `Sharding` custom call, shard barrier and note of Shardy's by its operand.
 
     In a module of one partition, the calls that go between whole arrays and shards go too. The
     `sharding=` attributes of other instructions stay.
