@@ -1,8 +1,8 @@
 """Replace each short loop whose trip count is known by that many copies of its body.
 
 The counter becomes a constant in each copy, so `simplify` has more to do afterwards. Inner loops go
-first. A loop stays if its condition has an effect, or if it has control edges or a sharding.
-At most 1,000,000 instructions are added.
+first. A loop stays if it has control edges or a sharding, or side effects, which nothing would keep
+in order from one copy to the next. At most 1,000,000 instructions are added.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def run(
             or trips * editor.inlined_size(body) > max_instructions
         ):
             return None
-        if editor.effects.inside(condition) or (editor.effects.inside(body) and not trips):
+        if editor.effects.inside(condition) or (editor.effects.inside(body) and trips != 1):
             return None
         return _trips(editor, loop, trips) if editor.make_room(loop, body, trips) else None
 

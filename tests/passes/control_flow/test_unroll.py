@@ -26,8 +26,8 @@ def test_a_huge_count_is_left_at_once():
     assert hlo_opt.optimize(text, passes) == hlo_opt.optimize(text)
 
 
-def test_effects_happen_once_a_trip_and_in_order():
-    text = counted(body=LOG, before=X, after="ROOT r = f32[4] negate(x)")
-    module = hlo_opt.parse(hlo_opt.optimize(text, "while_loop_unroller,simplify"))
-    logged = [each.operands[0].attrs["literal"].values() for each in having(Op.CUSTOM_CALL, module)]
-    assert logged == [[0], [1], [2]]
+@pytest.mark.parametrize(("limit", "loops"), [(1, 0), (3, 1)])
+def test_effects_are_not_copied(optimize, limit, loops):
+    text = counted(body=LOG, before=X, limit=limit, after="ROOT r = f32[4] negate(x)")
+    module = optimize("while_loop_unroller", text)
+    assert (len(having(Op.WHILE, module)), len(having(Op.CUSTOM_CALL, module))) == (loops, 1)
