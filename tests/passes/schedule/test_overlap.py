@@ -82,6 +82,15 @@ def test_a_pair_that_overlaps_work_is_joined_only_on_request(optimize):
     assert count(optimize(JOIN + "{overlapped=true}", held), "all-reduce") == 0
 
 
+def test_a_permute_of_tuples_has_no_synchronous_form():
+    both = "((f32[4]), (f32[4]))"
+    body = f"""p = (f32[4]) parameter(0)
+      start = ({both}, {both}) collective-permute-start(p, p), {PAIRS}
+      ROOT done = {both} collective-permute-done(start)"""
+    text = hlo_opt.optimize(entry(body, HEADER))
+    assert hlo_opt.optimize(text, JOIN) == text
+
+
 def gathered_weights(layers):
     """Each layer gathers its weights just before it needs them."""
     lines = ["h0 = f32[16,16] parameter(0)"]

@@ -181,7 +181,9 @@ def join(
 def _collective_of(start: Instruction) -> Instruction | None:
     """The instruction that says what a start does, if that is just one collective."""
     if start.opcode in _WHOLE_OF:
-        return start
+        # A start may permute whole tuples, which the synchronous form may not.
+        takes_arrays = all(each.shape.is_array for each in start.operands)
+        return start if takes_arrays or "slice_sizes" in start.attrs else None
     if start.opcode is not Op.ASYNC_START or "output_to_operand_aliasing" in start.attrs:
         return None
     callee = start.callees[0]
