@@ -68,7 +68,7 @@ def is_exactly(x: Instruction, number: float) -> bool:
 def same_value(x: Instruction, y: Instruction) -> bool:
     """Whether two arrays of one type are filled with the same constant, bit for bit."""
     x, y = (each.operands[0] if each.opcode is Op.BROADCAST else each for each in (x, y))
-    if splat(x) is None or splat(y) is None:
+    if any(each.opcode is not Op.CONSTANT or splat(each) is None for each in (x, y)):
         return False
     width = x.shape.type.bytes
     return bool(x.attrs["literal"].data[:width] == y.attrs["literal"].data[:width])
@@ -112,7 +112,7 @@ def scalar_in(x: Instruction) -> Instruction | None:
         x = x.operands[0]
     if not x.shape.dims:
         return x
-    if splat(x) is None:
+    if x.opcode is not Op.CONSTANT or splat(x) is None:
         return None
     return from_bytes(x.shape.type, (), x.attrs["literal"].data[: x.shape.type.bytes])
 

@@ -3,6 +3,7 @@
 import pytest
 
 import hlo_opt
+from hlo_opt.passes.simplify.terms import same_value, scalar_in
 from tests.support import count, expression, find
 
 BOTH = pytest.mark.parametrize("passes", ["algsimp", "simplify"])
@@ -130,3 +131,13 @@ def test_an_empty_parameter_is_no_longer_read_and_effects_stay(optimize):
     module = optimize("zero_sized_hlo_elimination", text)
     assert expression(module.entry.root) == "custom-call(constant())"
     assert count(module, "parameter") == 2
+
+
+def test_a_broadcast_of_a_broadcast_that_has_to_stay(optimize):
+    text = scheduled(
+        "c = f32[] constant(1); a = f32[3]{0:T(2)} broadcast(c), dimensions={};"
+        "b = f32[2,3] broadcast(a), dimensions={1}; p = f32[2,4] pad(b, c), padding=0_0x0_1"
+    )
+    assert scalar_in(find(hlo_opt.parse(text), "b")) is None
+    assert not same_value(*find(hlo_opt.parse(text), "p").operands)
+    optimize("constant_folding,algsimp", text)
