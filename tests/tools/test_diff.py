@@ -80,6 +80,11 @@ def test_a_replaced_opcode():
     assert changes(layers(6), layers(6).replace("tanh(d3", "sine(d3")) == [("changed", "opcode", 1)]
 
 
+def test_an_edit_that_renumbers_a_uniform_chain_is_still_one_change():
+    text = entry("y0 = negate(x)\n" + "".join(f"y{n + 1} = negate(y{n})\n" for n in range(30)))
+    assert changes(text, text.replace("negate(y3)", "sine(y3)")) == [("changed", "opcode", 1)]
+
+
 def test_a_change_in_a_callee_is_shown_there():
     text = "f { p = f32[4,4] parameter(0)\n ROOT r = f32[4,4] %s(p) }\n"
     text += "ENTRY e { x = f32[4,4] parameter(0)\n y = f32[4,4] fusion(x), kind=kLoop, calls=f }"

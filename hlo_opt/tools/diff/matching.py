@@ -37,7 +37,12 @@ class Matching:
         self._old, self._new = old.instructions, new.instructions
         self._roots = old.root, new.root
         self._contents = contents
-        self._named = {each.name: each for each in new.instructions}
+        # Names that are only numbered shift at an edit, so they wait until the graph has spoken.
+        named = {each.name: each for each in new.instructions}
+        numbered = {
+            x.name.rsplit(".", 1)[0] for x in self._old + self._new if x.name.count(".") > 1
+        }
+        self._named = {k: x for k, x in named.items() if k.count(".") == 1 and k not in numbered}
         for parameter in old.parameters:  # by name first, since a new one renumbers the rest
             self._try(parameter, self._named.get(parameter.name), _shape)
         for trait in (_everything, _opcode):
@@ -46,6 +51,8 @@ class Matching:
         for a, b in zip(old.parameters, new.parameters, strict=False):
             self._try(a, b, _opcode)
         self._across()
+        self._up(_shape)
+        self._named = named
         for trait in (_opcode, _shape):
             self._down(trait)
 
