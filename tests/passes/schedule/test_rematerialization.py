@@ -9,7 +9,6 @@ from tests.generator import modules
 from tests.passes.schedule.programs import (
     ACTIVATION,
     ARGUMENTS,
-    PRODUCT,
     entry,
     in_order,
     peak,
@@ -157,35 +156,89 @@ def test_a_shared_computation_is_changed_once_for_all_its_callers(optimize):
     assert len(module.computations) == 3
 
 
-def test_work_in_a_loop_counts_for_each_trip(optimize):
-    state = "(s32[], f32[64,8], f32[8,8])"
-    callees = f"""
+def scan(prologue, step, callees=""):
+    """Five trips over x, w and a stack. The prologue makes `y` and `stack`, and a step `g0`."""
+    state = "(s32[], f32[64,8], f32[8,8], f32[5,64,8])"
+    callees += f"""
     more {{
       p = {state} parameter(0)
-      i = s32[] get-tuple-element(p), index=0
-      five = s32[] constant(5)
-      ROOT less = pred[] compare(i, five), direction=LT
+      trips = s32[] constant(5)
+      done = s32[] get-tuple-element(p), index=0
+      ROOT less = pred[] compare(done, trips), direction=LT
     }}
     body {{
       p = {state} parameter(0)
       i = s32[] get-tuple-element(p), index=0
       x = f32[64,8] get-tuple-element(p), index=1
       w = f32[8,8] get-tuple-element(p), index=2
-      {training_lines(10)}
+      all = f32[5,64,8] get-tuple-element(p), index=3
       one = s32[] constant(1)
+      {step}
       j = s32[] add(i, one)
-      ROOT t = {state} tuple(j, g0, w)
+      ROOT t = {state} tuple(j, g0, w, all)
     }}"""
-    outside = "\n".join(f"d{n + 1} = f32[64,8] dot(d{n}, w), {PRODUCT}" for n in range(40))
-    body = f"""{ARGUMENTS} zero = s32[] constant(0)
-      d0 = f32[64,8] negate(x)
-      {outside}
-      first = {state} tuple(zero, d40, w)
-      ROOT loop = {state} while(first), condition=more, body=body, backend_config={{"known_trip_count":{{"n":"5"}}}}
+    trips = 'backend_config={"known_trip_count":{"n":"5"}}'
+    body = f"""{ARGUMENTS} narrow = bf16[5,64,8] parameter(2)
+      zero = s32[] constant(0)
+      {prologue}
+      first = {state} tuple(zero, y, w, stack)
+      loop = {state} while(first), condition=more, body=body, {trips}
+      ROOT r = f32[64,8] get-tuple-element(loop), index=1
     """
-    text = hlo_opt.optimize(entry(body, before=callees), "copy-insertion")
+    return hlo_opt.optimize(entry(body, before=callees), "copy-insertion")
+
+
+WIDENED = "y = f32[64,8] negate(x)\nstack = f32[5,64,8] convert(narrow)"
+LAYER = "f32[1,64,8] dynamic-slice(all, i, one, one), dynamic_slice_sizes={1,64,8}"
+STEP = "\nflat = f32[64,8] reshape(layer)\ng0 = f32[64,8] add(x, flat)"
+SLICING = f"""take {{
+  all = f32[5,64,8] parameter(0)
+  i = s32[] parameter(1)
+  one = s32[] constant(1)
+  ROOT layer = {LAYER}
+}}"""
+
+
+def test_work_in_a_loop_counts_for_each_trip(optimize):
+    text = scan(WIDENED, training_lines(10))
     module = optimize(f"copy-insertion,{PASS}{{max-work=1.1}}", text)
     assert peak(module) < 0.6 * peak(text) and work(module) <= 1.1 * work(text)
+
+
+@pytest.mark.parametrize(
+    "layer, callees", [(LAYER, ""), ("f32[1,64,8] fusion(all, i), kind=kLoop, calls=take", SLICING)]
+)
+def test_a_loop_converts_only_the_layer_that_it_reads(optimize, layer, callees):
+    text = scan(WIDENED, f"layer = {layer}{STEP}", callees)
+    module = optimize(f"copy-insertion,{PASS}{{max-work=1}}", text)
+    assert find(module, "stack.remat").shape.dims == (1, 64, 8)
+    assert peak(module) <= peak(text) - 4 * ACTIVATION and work(module) == work(text)
+
+
+@pytest.mark.parametrize(
+    "prologue, step",
+    [
+        (
+            WIDENED,
+            "z = f32[] constant(0)\ng0 = f32[64,8] reduce(all, z), dimensions={0}, to_apply=sum",
+        ),
+        (WIDENED + ", control-predecessors={y}", f"layer = {LAYER}{STEP}"),
+        (
+            """own = bf16[5,64,8] negate(narrow)
+            stack = f32[5,64,8] convert(own)
+            part = bf16[1,64,8] slice(narrow), slice={[0:1], [0:64], [0:8]}
+            lost = bf16[5,64,8] dynamic-update-slice(own, part, zero, zero, zero)
+            row = bf16[1,64,8] slice(lost), slice={[1:2], [0:64], [0:8]}
+            wide = f32[1,64,8] convert(row)
+            y = f32[64,8] reshape(wide)""",
+            f"layer = {LAYER}{STEP}",
+        ),
+    ],
+    ids=["read whole", "ordered", "source overwritten"],
+)
+def test_other_stacks_stay_outside(optimize, prologue, step):
+    module = optimize(f"copy-insertion,{PASS}{{max-work=9}}", scan(prologue, step))
+    assert "stack.remat" not in clones(module)
 
 
 @pytest.mark.parametrize("seed", range(settings().max_examples // 3))

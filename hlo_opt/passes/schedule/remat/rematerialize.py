@@ -12,6 +12,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.analysis.cost import Costs
 from hlo_opt.ir import Module
 from hlo_opt.passes.calls.unshare import unshare_control_flow
 from hlo_opt.passes.schedule.arena import Arena
@@ -19,6 +20,7 @@ from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.heuristics import tidiest
 from hlo_opt.passes.schedule.remat.emit import Emitter
+from hlo_opt.passes.schedule.remat.invariants import sink_into_loops
 from hlo_opt.passes.schedule.remat.planner import Planner, Work
 from hlo_opt.passes.schedule.scheduler import QUICK, ensure_schedule, schedule
 from hlo_opt.passes.schedule.stage import Stage
@@ -53,13 +55,20 @@ def run(
     ] = 1.35,
 ) -> bool:
     first, rest = Stage().split(not module.is_scheduled, 3)
-    changed = ensure_schedule(module, first)
+    changed = is_fresh = ensure_schedule(module, first)
+    spent = 1.0
     program = Program(module)
     before = Checkpoint(program)
+    if len(program.graphs) > 1 and (limit is None or before.peaks[0] > limit):
+        work = Costs().total(module.entry).operations
+        if sink_into_loops(program.flow, (max_work - 1) * work):
+            changed, program = True, Program(module)
+            before = Checkpoint(program)
+            spent = max(Costs().total(module.entry).operations / max(work, 1), 1)
     if limit is None:
-        _minimize(program, before, max_work, rest)
-    elif before.peaks[0] > limit:
-        _meet(program, limit, max_work, rest, is_fresh=changed)
+        _minimize(program, before, max_work / spent, rest)
+    elif before.peaks[0] > limit and not _meet(program, limit, max_work / spent, rest, is_fresh):
+        raise over_limit(Dataflow(module), limit, f"max-work was {max_work:g}")
     if not before.has_changed():
         return changed
     if not program.flow.shared:
@@ -74,9 +83,10 @@ def _minimize(program: Program, before: Checkpoint, max_work: float, stage: Stag
     is_large = _size(program) > _LARGE
     for for_scratch, part in zip((True, False), stage.split(4, 1), strict=True):
         planning, ordering = part.split(3, 1)
-        weigh = discounted(program, 0) if for_scratch else in_space(program, 0)
-        start = _tidied(program, weigh, 0.1) if for_scratch and not is_large else program
-        planner = Planner(start, (discounted(start, 0) if for_scratch else weigh))
+        start = program
+        if for_scratch and not is_large:
+            start = _tidied(program, discounted(program, 0), 0.1)
+        planner = Planner(start, discounted(start, 0) if for_scratch else in_space(start, 0))
         _apply(planner, 0, _allowed(planner, max_work), planning)
         if before.has_changed():
             if not is_large:
@@ -89,7 +99,7 @@ def _minimize(program: Program, before: Checkpoint, max_work: float, stage: Stag
             before.restore()
 
 
-def _meet(program: Program, limit: int, max_work: float, stage: Stage, is_fresh: bool) -> None:
+def _meet(program: Program, limit: int, max_work: float, stage: Stage, is_fresh: bool) -> bool:
     """Reorder; then aim straight at the limit; then go down as if there were none.
 
     The last does the same whatever the limit, so that the peak which an error names can be had.
@@ -99,7 +109,7 @@ def _meet(program: Program, limit: int, max_work: float, stage: Stage, is_fresh:
     if not is_fresh and schedule(module, ordering, False, QUICK):
         program = Program(module)
     if peaks_of(program.flow)[0] <= limit:
-        return
+        return True
     is_large = _size(program) > _LARGE
     if not is_large:
         program = _tidied(program, in_space(program, 0), 0)
@@ -108,7 +118,7 @@ def _meet(program: Program, limit: int, max_work: float, stage: Stage, is_fresh:
     most = _allowed(planner, max_work)
     _apply(planner, planner.peak - (start.peaks[0] - limit), most, aiming, is_aimed=True)
     if peaks_of(Dataflow(module))[0] <= limit:
-        return
+        return True
     start.restore()
     peak = start.peaks[0]
     for part in descending.split(*[1] * (1 if is_large else _ATTEMPTS)):
@@ -120,10 +130,10 @@ def _meet(program: Program, limit: int, max_work: float, stage: Stage, is_fresh:
         program = Program(module)
         earlier, peak = peak, peaks_of(program.flow)[0]
         if peak <= limit:
-            return
+            return True
         if peak >= earlier:
             break
-    raise over_limit(program.flow, limit, f"max-work was {max_work:g}")
+    return False
 
 
 def _size(program: Program) -> int:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from hlo_opt.analysis.buffers import Buffer
+from hlo_opt.analysis.buffers import Buffer, Dataflow, Value
 from hlo_opt.analysis.control import held_by_control_edges
 from hlo_opt.ir import ASYNC_OPS, Computation, Instruction, Op
-from hlo_opt.passes.schedule.graph import START, Graph, Program
+from hlo_opt.passes.schedule.graph import Graph, Program
 
 _OF_UNKNOWN_COST = frozenset({Op.CUSTOM_CALL, Op.WHILE, Op.CONDITIONAL, *ASYNC_OPS})
 
@@ -26,6 +26,22 @@ def _is_repeatable(program: Program, instruction: Instruction, callees: set[Comp
     return callees.issuperset(instruction.callees)
 
 
+def overwriters(flow: Dataflow, computation: Computation) -> dict[Value, Instruction]:
+    """For each value whose buffer is written again, the first instruction that does so."""
+    latest: dict[Buffer, list[Value]] = {}
+    for value in flow.parameters(computation):
+        latest.setdefault(value.buffer, []).append(value)
+    writers: dict[Value, Instruction] = {}
+    for each in computation.instructions:
+        lost = [*flow.overwritten.get(each, ())]
+        for value in () if each.opcode in (Op.PARAMETER, Op.CONSTANT) else flow.defined[each]:
+            lost += latest.get(value.buffer, ())
+            latest[value.buffer] = [value]
+        for value in lost:
+            writers.setdefault(value, each)
+    return writers
+
+
 class Rules:
     """The limits on running the nodes of one graph again."""
 
@@ -34,31 +50,21 @@ class Rules:
         number_of = {block.value: number for number, block in enumerate(blocks)}
         self.reads = [list(each) for each in graph.read]
         """The blocks that each node reads, or hands on as a tuple does."""
-        self.lost_at: dict[int, int] = {}
+        writers = overwriters(flow, graph.computation).items()
+        self.lost_at = {number_of[v]: graph.node_of[each] for v, each in writers if v in number_of}
         """For a block, the first node that writes over it. No new read may come after that."""
-        self.sealed_at: dict[int, int] = {}
+        self.sealed_at = self.lost_at.copy()
         """For a block, the first node that hands it on or overwrites it. No run may follow that."""
-        latest: dict[Buffer, list[int]] = {}
-        for number, block in enumerate(blocks):
-            if block.maker == START:
-                latest.setdefault(block.value.buffer, []).append(number)
-        held = held_by_control_edges(graph.computation)
+        held = held_by_control_edges(graph.computation) | {each for _, each in writers}
         self.may_repeat: list[bool] = []
         for node, each in enumerate(graph.nodes):
             made, leaves = graph.made[node], flow.leaves(each)
-            lost = [number_of[v] for v in flow.overwritten.get(each, ()) if v in number_of]
-            for number in made:
-                lost += latest.get(blocks[number].value.buffer, ())
-                latest[blocks[number].value.buffer] = [number]
             handed = [number_of[v] for v in leaves if v.instruction is not each and v in number_of]
             self.reads[node] = list(dict.fromkeys(self.reads[node] + handed))
-            for number in lost:
-                self.lost_at.setdefault(number, node)
-            for number in lost + handed:
-                self.sealed_at.setdefault(number, node)
+            for number in handed:
+                self.sealed_at[number] = min(self.sealed_at.get(number, node), node)
             self.may_repeat.append(
                 len(made) == len(leaves)
-                and not lost
                 and each not in flow.overwritten
                 and each not in held
                 and all(

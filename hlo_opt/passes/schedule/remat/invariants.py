@@ -1,0 +1,212 @@
+"""Recomputing inside a loop what the loop only reads a slice at a time.
+
+A scan over layers often holds a widened or transposed copy of a whole stack, to take one layer of
+it in each trip. Given the stack itself, the loop can convert just that layer.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cache
+from typing import NamedTuple
+
+from hlo_opt.analysis.buffers import Dataflow, Value
+from hlo_opt.analysis.cost import Costs, known_trip_count
+from hlo_opt.ir import Computation, Instruction, Op, array_shape, tuple_shape
+from hlo_opt.passes.schedule.remat.rules import overwriters
+
+_SLICES = (Op.SLICE, Op.DYNAMIC_SLICE)
+
+
+class _Site(NamedTuple):
+    """One place in the state of a loop that holds the array."""
+
+    loop: Instruction
+    number: int
+    names: list[Instruction]
+    """What stands for the array in the body and its fusions."""
+    slices: list[tuple[Computation, Instruction]]
+
+
+def sink_into_loops(flow: Dataflow, allowance: float) -> bool:
+    """Move such instructions into their loops, for at most `allowance` more operations."""
+    sinker = _Sinker(flow, allowance)
+    for computation in flow.computations:
+        loops = [each for each in computation.instructions if each.opcode is Op.WHILE]
+        for array in {each: None for loop in loops for each in loop.operands[0].operands}:
+            sinker.offer(computation, array)
+    return sinker.finish()
+
+
+def _operation(array: Instruction) -> Instruction | None:
+    """The one elementwise instruction that makes `array` from its one operand."""
+    made = array
+    if array.opcode is Op.FUSION and array.attrs["kind"] == "kLoop":
+        body = array.callees[0]
+        made = body.root if len(body.instructions) == 2 else array
+    is_unary = len(array.operands) == len(made.operands) == 1 and made.opcode.is_elementwise
+    if not is_unary or not array.shape.is_array or not array.shape.is_static:
+        return None
+    is_plain = all(
+        key not in each.attrs for each in (array, made) for key in ("unknown", "sharding")
+    )
+    return made if is_plain and array.shape.dims == array.operands[0].shape.dims else None
+
+
+def _slots(user: Instruction) -> dict[Instruction, list[int]]:
+    slots: dict[Instruction, list[int]] = {}
+    for slot, operand in enumerate(user.operands):
+        slots.setdefault(operand, []).append(slot)
+    return slots
+
+
+class _Sinker:
+    def __init__(self, flow: Dataflow, allowance: float) -> None:
+        self._flow, self._allowance = flow, allowance
+        self._users = cache(Computation.users)
+        self._slots = cache(_slots)
+        self._ordered = cache(Computation.with_control_edges)
+        self._elements = cache(self._elements_of)
+        self._callers = Counter(c for each in flow.module.computations for c in each.callees())
+        self._chosen: list[tuple[Computation, Instruction, Instruction, list[_Site]]] = []
+        self._writers = cache(lambda computation: overwriters(flow, computation))
+        self._places = cache(lambda c: {each: place for place, each in enumerate(c.instructions)})
+
+    def offer(self, computation: Computation, array: Instruction) -> None:
+        operation = _operation(array)
+        if not operation or array is computation.root or array in self._ordered(computation):
+            return
+        source = array.operands[0]
+        # A slice's shape may change here too, so what is made from one waits for another run.
+        if source.opcode in _SLICES or not self._is_worth_holding(self._flow.value(source), array):
+            return
+        sites = []
+        for state in self._users(computation)[array]:
+            for number in self._slots(state)[array]:
+                if not (site := self._site(computation, state, number)):
+                    return
+                sites.append(site)
+        writer = self._writers(computation).get(self._flow.value(source))
+        place = self._places(computation)
+        if writer and any(place[writer] <= place[site.loop] for site in sites):
+            return
+        elements = sum(
+            (known_trip_count(site.loop) or 1) * each.shape.size
+            for site in sites
+            for _, each in site.slices
+        )
+        added = (elements - array.shape.size) * bool(Costs().operations(operation))
+        if added <= self._allowance:
+            self._allowance -= max(added, 0)
+            self._chosen.append((computation, array, operation, sites))
+
+    def _is_worth_holding(self, source: Value, array: Instruction) -> bool:
+        """Whether the source is much smaller than the array, or is there anyway."""
+        flow = self._flow
+        if (
+            source.shape.memory_space
+            or array.shape.memory_space
+            or flow.value(array) in flow.destroyed
+        ):
+            return False
+        is_given = (
+            source.computation is flow.module.entry and source.instruction.opcode is Op.PARAMETER
+        )
+        return is_given or 2 * source.shape.bytes <= array.shape.bytes
+
+    def _elements_of(
+        self, computation: Computation, state: Instruction
+    ) -> dict[int, list[Instruction]] | None:
+        """The reads of each element of a tuple; None if it is also used whole."""
+        reads = self._users(computation)[state]
+        if state is computation.root or any(r.opcode is not Op.GET_TUPLE_ELEMENT for r in reads):
+            return None
+        elements: dict[int, list[Instruction]] = {}
+        for read in reads:
+            elements.setdefault(read.attrs["index"], []).append(read)
+        return elements
+
+    def _site(self, computation: Computation, state: Instruction, number: int) -> _Site | None:
+        """None unless only the body of one loop reads that element, in slices, and hands it on."""
+        loop, *others = self._users(computation)[state] or [state]
+        if state.opcode is not Op.TUPLE or loop.opcode is not Op.WHILE or others:
+            return None
+        condition, body = loop.callees
+        if state is computation.root or self._callers[condition] + self._callers[body] > 2:
+            return None
+        for outside in (
+            self._elements(computation, loop),
+            self._elements(condition, condition.parameters[0]),
+        ):
+            if outside is None or number in outside:
+                return None
+        names = (self._elements(body, body.parameters[0]) or {}).get(number, [])
+        returned = [slot for name in names for slot in self._slots(body.root).get(name, ())]
+        if body.root.opcode is not Op.TUPLE or returned != [number]:
+            return None
+        readers = [(body, name, reader) for name in names for reader in self._users(body)[name]]
+        site = _Site(loop, number, names.copy(), [])
+        for home, name, reader in readers:  # The list grows meanwhile.
+            slots = self._slots(reader)[name]
+            if reader.opcode is Op.FUSION and reader.attrs["kind"] == "kLoop" and home is body:
+                fused = reader.callees[0]
+                site.names.extend(given := [fused.parameters[slot] for slot in slots])
+                readers += ((fused, p, user) for p in given for user in self._users(fused)[p])
+                if fused.root in given:
+                    return None
+            elif reader.opcode in _SLICES and slots == [0]:
+                is_plain = (
+                    reader.shape.layout == name.shape.layout and "unknown" not in reader.attrs
+                )
+                if not is_plain or reader in self._ordered(home):
+                    return None
+                site.slices.append((home, reader))
+            elif reader is not body.root:
+                return None
+        return site if not self._users(body)[body.root] else None
+
+    def finish(self) -> bool:
+        gone = set()
+        after: dict[Computation, dict[Instruction, Instruction]] = {}
+        for computation, array, operation, sites in self._chosen:
+            gone.add(array)
+            after.setdefault(computation, {})
+            for site in sites:
+                _carry(site, array.operands[0])
+                for home, piece in site.slices:
+                    after.setdefault(home, {})[piece] = self._applied(operation, array, piece)
+        for computation, clones in after.items():
+            listed = [each for each in computation.instructions if each not in gone]
+            computation.replace_uses(clones)
+            computation.instructions = [
+                new
+                for each in listed
+                for new in ([each, clones[each]] if each in clones else [each])
+            ]
+        module = self._flow.module
+        unused = {callee for array in gone for callee in array.callees}
+        module.computations = [each for each in module.computations if each not in unused]
+        return bool(gone)
+
+    def _applied(
+        self, operation: Instruction, array: Instruction, piece: Instruction
+    ) -> Instruction:
+        """Make `piece` a slice of the source, and give the clone that makes it what it was."""
+        clone = operation.clone([piece], self._flow.module.fresh_name(f"{array.name}.remat"))
+        source = array.operands[0].shape
+        clone.shape = piece.shape
+        piece.shape = array_shape(source.type, piece.shape.dims, source.layout)
+        return clone
+
+
+def _carry(site: _Site, source: Instruction) -> None:
+    """Give the loop `source` in place of the array."""
+    loop, state = site.loop, site.loop.operands[0]
+    state.operands[site.number] = source
+    parts = list(loop.shape.elements)
+    parts[site.number] = source.shape
+    shape = tuple_shape(parts)
+    for each in (state, loop, loop.callees[1].root, *(c.parameters[0] for c in loop.callees)):
+        each.shape = shape
+    for name in site.names:
+        name.shape = source.shape
