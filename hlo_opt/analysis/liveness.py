@@ -91,6 +91,9 @@ class Liveness:
                 last = value.uses[-1]
                 has_callees = last.instruction.opcode in RUNS_CALLEES
                 end = self.time_of(last) if has_callees else time[last.instruction]
+                end -= joins_pieces(
+                    last.instruction
+                )  # From there on it counts as part of the whole.
             ranges[value] = Range(start, end)
         return ranges
 
@@ -138,8 +141,7 @@ class Liveness:
             elif values[0].instruction.opcode is not Op.CONSTANT:
                 span = self.ranges[values[0]]
                 heir = self.schedule[span.end]
-                is_piece = span.end > span.start and joins_pieces(heir)
-                if is_piece or (heir not in taken and self._takes_over(heir, values[0])):
+                if heir not in taken and self._takes_over(heir, values[0]):
                     taken.add(heir)
                     span = Range(span.start, span.end - 1)
                 occupied[buffer] = [span]

@@ -20,7 +20,7 @@ _HOLD_ON = ASYNC_OPS | {Op.DOMAIN}
 _OUTSIDE = frozenset({Op.INFEED, Op.OUTFEED})
 _DEMANDS = frozenset({"unknown", "custom_call_has_side_effect", "constrain_layout"})
 _PLACERS = frozenset(
-    "MoveToHost MoveToDevice PinToDevice PinToDeviceSram annotate_device_placement Pin Unpin".split()
+    {"MoveToHost", "MoveToDevice", "PinToDevice", "PinToDeviceSram", "annotate_device_placement"}
 )
 """The custom calls that say where an array is to be."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from hlo_opt.passes.memory.addresses import Addresses
@@ -22,18 +22,26 @@ class Packing(NamedTuple):
 def packings(problem: Problem, stays: list[Stay]) -> Iterator[Packing]:
     """One packing after another, until one has everything.
 
-    The first takes the largest chunks first. Each repacking keeps all times and gives new offsets,
-    letting the misfits of the one before go first.
+    Each repacking keeps all times and gives new offsets. The most useful chunks go first, then the
+    largest from either end of the run, and after that the misfits of the packing before.
     """
-    chunks = chunks_of(stays)
-    spans = [parts_of(chunk) for chunk in chunks]
-    lengths = [sum(part.last - part.first + 1 for part in parts) for parts in spans]
-    order = sorted(range(len(chunks)), key=lambda n: (-chunks[n][0].life.size, -lengths[n]))
+    chunks, weights = chunks_of(stays), problem.timeline.weight
+    worth = [
+        sum(a.seconds * weights[a.slot] for s in chunk for a in s.accesses) for chunk in chunks
+    ]
+    keys: list[Callable[[int], tuple[float, float]]] = [
+        lambda n: (not chunks[n][0].life.is_taken, -worth[n]),
+        lambda n: (-chunks[n][0].life.size, -max(stay.end for stay in chunks[n])),
+        lambda n: (-chunks[n][0].life.size, min(part.first for part in parts_of(chunks[n]))),
+    ]
+    order = sorted(range(len(chunks)), key=keys.pop(0))
     while True:
         yield (packing := _pack(problem, chunks, order))
         if not packing.misfits:
             return
-        order = list(dict.fromkeys(packing.misfits + order))
+        order = (
+            sorted(order, key=keys.pop(0)) if keys else list(dict.fromkeys(packing.misfits + order))
+        )
 
 
 def _pack(problem: Problem, chunks: list[Chunk], order: list[int]) -> Packing:

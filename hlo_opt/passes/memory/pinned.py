@@ -75,12 +75,8 @@ def _groups(lives: Lives, buffers: list[Buffer], may_share: bool) -> list[Group]
     for join in filter(joins_pieces, lives.timeline.slot if buffers else ()):
         shift, wholes = 0, [value.buffer for value in flow.leaves(join)]
         for piece in (value.buffer for each in join.operands for value in flow.leaves(each)):
-            if (
-                len(wholes) == 1
-                and wholes[0] in known
-                and piece in known
-                and len(piece.values) == 1
-            ):
+            is_earlier = len(wholes) == 1 and piece.values[-1].id < wholes[0].values[-1].id
+            if is_earlier and wholes[0] in known and piece in known:
                 inside.setdefault(piece, (wholes[0], shift))
             shift += piece.bytes
     alone = [b.values[0] for b in buffers if len(b.values) == 1 and b not in inside]
@@ -92,7 +88,7 @@ def _groups(lives: Lives, buffers: list[Buffer], may_share: bool) -> list[Group]
         buffer: {buffer: 0} for buffer in buffers if buffer not in inside
     }
     homes = dict(groups)
-    for buffer in sorted(inside, key=lambda buffer: -buffer.values[0].id):  # Later ones first.
+    for buffer in sorted(inside, key=lambda buffer: -buffer.values[-1].id):  # Later ones first.
         outer, shift = inside[buffer]
         homes[buffer] = group = homes[outer]
         group[buffer] = group[outer] + shift

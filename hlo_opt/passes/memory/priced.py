@@ -14,7 +14,7 @@ from hlo_opt.passes.memory.search import Search, Taste, all_moves
 from hlo_opt.passes.memory.timing import covering_starts, limit_transfers, retime
 from hlo_opt.progress import report_progress
 
-_STEPS = 150_000
+_STEPS = 100_000
 """How many moves are priced before no further search is begun."""
 
 _MOST_SEARCHES = 24
@@ -35,18 +35,20 @@ class _Contest:
         self.steps = 0
         self.best: list[Stay] = []
         self.seconds = float("inf")
+        self.best_taste: Taste | None = None
+        self.is_crowded = False
 
     def run(self) -> list[Stay]:
         problem = self.problem
         self._enter([stay.copy() for chunk in problem.ahead for stay in chunk])
         moves = all_moves(problem)
-        self.best_taste: Taste | None = None
         for count, taste in enumerate(islice(self._tastes(), self.searches)):
             report_progress(1 + 7 * max(self.steps / self.budget, count / self.searches), 10)
-            self.search = Search(problem, taste)
-            if self._finish(self.search.run(moves)):
+            search = Search(problem, taste)
+            if self._finish(search.run(moves)):
                 self.best_taste = taste
-            self.steps += self.search.steps + len(problem.timeline) // 4
+            self.is_crowded |= search.is_crowded
+            self.steps += search.steps + len(problem.timeline) // 4
             if self.steps > self.budget * (count + 1) / (count + 2):
                 break
         report_progress(8, 10)
@@ -62,7 +64,7 @@ class _Contest:
         yield Taste(prices, 0.1)
         yield Taste(prices, 0.5, may_overwrite=False)
         yield Taste(prices, 0.01)
-        if not self.search.crowded_out:
+        if not self.is_crowded:
             return
         for power in (0.5, 0):
             yield (self.best_taste or Taste(prices, 0.1))._replace(size_power=power)
@@ -95,8 +97,9 @@ class _Contest:
             packings(self.problem, timings[seconds[1] < seconds[0]]), self.packings
         ):
             has_won |= self._enter(packing.stays)
+            self.is_crowded |= bool(packing.misfits)
             self.steps += 2 * len(stays)
-            if min(seconds) >= self.seconds * 0.999 or self.steps > self.budget:
+            if min(seconds) >= self.seconds * (1 - 1e-6) or self.steps > self.budget:
                 break
         return has_won
 

@@ -126,7 +126,9 @@ class _Replacer:
     def _replace(self, move: Instruction, ready: int, done: int) -> bool:
         life, timeline = self.candidates[move], self.timeline
         sources = self._source_accesses(move)
-        runs = closure(life.accesses[0])
+        # An earlier replacement may have fixed one of its accesses, by way of a tie.
+        is_free = not any(each.is_fixed for each in life.accesses)
+        runs = closure(life.accesses[0]) if is_free else None
         if not runs or ready > done or not self.fast.isdisjoint(sources):
             return False
         is_tight = timeline.elapsed[done] - timeline.elapsed[ready] < life.seconds

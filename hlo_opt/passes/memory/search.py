@@ -112,8 +112,8 @@ class Search:
         self._queue: list[tuple[float, int, Move]] = []
         self._unprofitable: list[Move] = []
         self.steps = 0
-        self.crowded_out: list[tuple[float, int, Span]] = []
-        """The gain, size and span of the moves that found no room."""
+        self.is_crowded = False
+        """Whether any move has found no room."""
 
     def run(self, moves: list[Move]) -> list[Stay]:
         """The stays, those placed ahead included."""
@@ -191,7 +191,7 @@ class Search:
         size = move.runs[0][0].size
         for span in offer.spans:
             if not self.profile.fits(size, *span):
-                self.crowded_out.append((offer.gain, size, span))
+                self.is_crowded = True
                 return None
         for run in move.runs:
             if not self._add_transfers(offer, run):
