@@ -135,6 +135,7 @@ class Arena:
         found, waiting, time = [], [self._program.entry], max(tick // 2, 1)
         while waiting:
             graph = waiting.pop(0)
+            self.steps += 150 + len(graph) // 20 + len(graph.callers)
             ahead = times[graph] - time
             if ahead.max() >= 0 or graph is self._program.entry:
                 node = int(np.where(ahead < 0, self._ticks, ahead).argmin())
