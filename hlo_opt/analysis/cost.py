@@ -222,7 +222,8 @@ def is_free(instruction: Instruction) -> bool:
 
 
 def bytes_read(source: Instruction, reads: Reads) -> int:
-    return ceil(source.shape.bytes * min(share_of(reads), 1) - 1e-6)
+    share, size = sum(reads.values()), source.shape.bytes
+    return size if share >= 1 else ceil(size * share - 1e-6)
 
 
 def window_writers(fusion: Instruction) -> set[Instruction]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from math import inf
+import os
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -12,6 +12,7 @@ from hlo_opt.errors import UsageError, suggestion
 FAST_SPACE = 1
 """The memory space of the small, fast memory."""
 
+_LARGEST = 1e30
 _MIB = 1 << 20
 _ASSUMED_SPEED_UP = 10
 """Vendors give no bandwidth for on-chip memory, so it is taken as this many times the slow one."""
@@ -60,7 +61,7 @@ def load_target(name: str) -> Target:
     if name in TARGETS:
         return TARGETS[name]
     path = Path(name)
-    if path.suffix != ".json" and not path.is_file():
+    if path.suffix != ".json" and not os.path.isfile(name):
         hint = suggestion(name, list(TARGETS)) or f"; give one of {', '.join(TARGETS)} or a file"
         raise UsageError(f"unknown target '{name}'{hint}")
     try:
@@ -84,8 +85,8 @@ def _from_fields(path: str, fields: dict[str, object]) -> Target:
             raise UsageError(f"{path}: unknown key '{key}'{suggestion(key, keys)}")
         may_be_zero = key in ("fast_memory", "launch_seconds")
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not is_number or not 0 <= value < inf or not (value or may_be_zero):  # type: ignore[operator]
-            raise UsageError(f"{path}: '{key}' must be a positive number")
+        if not is_number or not 0 <= value < _LARGEST or not (value or may_be_zero):  # type: ignore[operator]
+            raise UsageError(f"{path}: '{key}' must be a positive number below {_LARGEST}")
         values[key] = value
     for key in ("flops", "bandwidth", "fast_memory"):
         if key not in values:

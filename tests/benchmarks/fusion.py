@@ -1,18 +1,19 @@
 """Our fusion and copy insertion beside XLA's, from one starting point and under one cost model.
 
-XLA's CPU compiler optimizes each program of the corpus. Its result is then taken back: the loop
-fusions are undone, what they had duplicated is merged again, and the copies and control edges of
-its copy insertion and the schedule are dropped. `fusion,multi-output-fusion,copy-insertion` runs on
-that. XLA's library calls (`kCustom` fusions around dots and reductions) stay on both sides.
+XLA's CPU compiler optimizes each program of the corpus. Its result is then taken back: all fusions
+are undone, what they had duplicated is merged again, and the schedule and the copies and control
+edges of its copy insertion are dropped. `fusion,multi-output-fusion,copy-insertion` runs on that.
 
 Both results are priced by `hlo_opt.analysis.cost`, with a loop counted `known_trip_count` times.
-Operations include those that a fusion repeats. Copies are the `copy` instructions outside fusions.
+Operations include those that a loop fusion repeats. Copies are the `copy` instructions outside
+fusions that keep the layout.
 XLA made its choices for a CPU, where a kernel launch is cheap and it has no multi-output fusion;
 ours are made for the default target. The figures are a model's, not measured on hardware.
 
 The last table is the CPU time of each pass on the unoptimized dumps, without parsing or verifying.
 """
 
+import gc
 import hashlib
 import tempfile
 from pathlib import Path
@@ -93,6 +94,7 @@ def main():
     titles = ["XLA's kernels", "XLA's MB", "kernels", "bytes", "operations"]
     show_table(["module (ours / XLA's)", *titles, "XLA's copies", "our copies"], rows)
     rows = []
+    gc.disable()  # The command line all but does so too.
     for path in corpus("models/*.hlo"):
         module = hlo_opt.parse(path.read_text())
         count = module.instruction_count()

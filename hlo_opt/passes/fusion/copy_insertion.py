@@ -96,10 +96,8 @@ class _Inserter:
             self._trace(computation)
             if unsafe_fusions(computation) or self._stray_results(computation):
                 return True
-            plan, _ = self._plan(computation, removes_existing=False)
-            if changes_instructions(plan):
-                return True
-            if not self.module.is_scheduled and missing_edges(plan, {}):
+            plan, coalescer = self._plan(computation, removes_existing=False)
+            if not plan.is_needless(coalescer):
                 return True
         return False
 
@@ -111,8 +109,8 @@ class _Inserter:
             self._trace(computation)
         is_wrapped = (Op.ASYNC_START, 0) in self.callers[computation]
         plan, coalescer = self._plan(computation, removes_existing and not is_wrapped)
-        old_order = computation.instructions
-        order = coalescer.paths.order() if coalescer.is_reordered else old_order
+        plan.coalesce(coalescer)
+        order = coalescer.paths.order() if coalescer.is_reordered else computation.instructions
         changed = changes_instructions(plan)
         copies = place_copies(self.module, plan, order) if changed else {}
         if not self.module.is_scheduled and (edges := missing_edges(plan, copies)):
@@ -143,7 +141,6 @@ class _Inserter:
         plan.make(removes_existing)
         is_scheduled = self.module.is_scheduled
         coalescer = Coalescer(computation, is_scheduled, self.order_readers, self._may_share)
-        plan.coalesce(coalescer)
         return plan, coalescer
 
     def _role(self, computation: Computation) -> Role:

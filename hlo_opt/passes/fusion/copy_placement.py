@@ -95,9 +95,8 @@ class Editor:
 
 
 def changes_instructions(plan: Plan) -> bool:
-    planned = [each.copy for each in plan.handovers] + [each.copy for each in plan.returns]
-    planned += [each.saved for each in plan.returns if each.saved]
-    return any(copy.stays for copy in planned) or not all(copy.stays for copy in plan.existing)
+    adds = any(copy.stays for copy in plan.planned())
+    return adds or not all(copy.stays for copy in plan.existing)
 
 
 def place_copies(module: Module, plan: Plan, order: list[Instruction]) -> dict[Moment, Instruction]:

@@ -107,10 +107,22 @@ class Plan:
             own = [use for use in value.uses if _slot_behind(use) not in self._taken]
             version.reads[:0] = [Moment(use.instruction, 0, use) for use in own]
 
+    def planned(self) -> list[Copy]:
+        copies = [each.copy for each in self.handovers] + [each.copy for each in self.returns]
+        return copies + [each.saved for each in self.returns if each.saved]
+
+    def is_needless(self, coalescer: Coalescer) -> bool:
+        """Whether every planned copy can go with no new ordering. It stops at the first sign."""
+        waiting = self.planned()
+        if any(copy.source.is_read_only for copy in waiting):
+            return False
+        for _ in range(_ROUNDS):
+            waiting = [c for c in waiting if coalescer.is_reordered or not coalescer.remove(c)]
+        return not waiting and not coalescer.is_reordered
+
     def coalesce(self, coalescer: Coalescer) -> None:
         """Remove the planned copies, then the old ones, which were placed where they are cheap."""
-        waiting = [each.copy for each in self.handovers] + [each.copy for each in self.returns]
-        waiting += [each.saved for each in self.returns if each.saved]
+        waiting = self.planned()
         for _ in range(_ROUNDS):
             left = [copy for copy in waiting if not coalescer.remove(copy)]
             gone = [copy for copy in self.existing if copy.stays and self._drop(copy, coalescer)]

@@ -47,6 +47,7 @@ class Kernel:
 
     __slots__ = (
         "has_reduction",
+        "in_loop_order",
         "inputs",
         "is_elementwise",
         "members",
@@ -61,6 +62,8 @@ class Kernel:
     def __init__(self, root: Instruction) -> None:
         self.root = root
         self.members = {root}
+        self.in_loop_order = [root]
+        """The instructions of `root` that are evaluated in the order of its loop."""
         self.inputs: dict[Instruction, Reads] = {}
         """What it reads from memory, behind any bitcasts."""
         self.targets: list[Instruction] = []
@@ -163,6 +166,7 @@ class Region:
         for each, read in reads.items():
             if each.opcode not in FORWARDING and each.opcode not in (Op.PARAMETER, Op.CONSTANT):
                 self._count(kernel, each, share_of(read), len(read))
+        kernel.in_loop_order = [each for each, read in reads.items() if () in read]
         if writers:
             kernel.written = sum(self.costs.of(fusion).writes)
         return zip(fusion.operands, (reads.get(each, {}) for each in body.parameters), strict=True)

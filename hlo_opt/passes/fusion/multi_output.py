@@ -49,9 +49,10 @@ def run(
 class Group:
     """A kernel, and how it loops."""
 
-    def __init__(self, kernel: Kernel, inside: list[Instruction], in_order: list[Instruction]):
+    def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        root = kernel.root
+        root, in_order = kernel.root, kernel.in_loop_order
+        inside = root.callees[0].instructions if root.opcode is Op.FUSION else [root]
         self.roots = [root]
         """Those of the kernels that have been merged, the surviving one's first."""
         self.outputs = len(root.shape.leaves)
@@ -115,12 +116,7 @@ class _Merger:
             return
         if root.shape.is_tuple and not self._is_read_by_element(root):
             return
-        inside = in_order = [root]
-        if root.opcode is Op.FUSION:
-            inside = root.callees[0].instructions
-            reads = self.region.costs.reads_inside(root.callees[0], set())
-            in_order = [each for each, read in reads.items() if () in read]
-        group = Group(kernel, inside, in_order)
+        group = Group(kernel)
         if kernel.targets:
             if _window(root):
                 self.updates[root] = group
