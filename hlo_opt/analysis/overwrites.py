@@ -24,17 +24,17 @@ def held_by_buffers(module: Module, computation: Computation) -> set[Instruction
     is_shared = computation is not module.entry or "input_output_alias" in module.attrs
     if is_shared:
         ends += [computation.root, *computation.parameters]
-    held = _behind(ends)
+    held = behind(ends)
     names = set(held)
     for each in computation.instructions:
         if not names.isdisjoint(each.operands):
             held.add(each)
             if each.opcode in PLUMBING:
                 names.add(each)
-    held.update(each for each in _behind([computation.root]) if each.opcode is Op.COPY)
+    held.update(each for each in behind([computation.root]) if each.opcode is Op.COPY)
     return {each for each in held if each.opcode not in PLUMBING or each.opcode is Op.BITCAST}
 
 
-def _behind(ends: list[Instruction]) -> set[Instruction]:
+def behind(ends: list[Instruction]) -> set[Instruction]:
     """`ends`, and whatever they only hand on."""
     return set(post_order(ends, lambda each: each.operands if each.opcode in PLUMBING else ()))

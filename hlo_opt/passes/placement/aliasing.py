@@ -10,8 +10,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from typing import Annotated, NamedTuple
 
+from hlo_opt.analysis.overwrites import behind
 from hlo_opt.analysis.plumbing import Tree, filled, flatten, forward, unflatten
-from hlo_opt.ir import Alias, Computation, Index, Instruction, Module, Op, Shape
+from hlo_opt.ir import (
+    DONE_OF,
+    Alias,
+    Computation,
+    Index,
+    Instruction,
+    Module,
+    Op,
+    Shape,
+    post_order,
+)
 from hlo_opt.passes.fusion.copy_insertion import needs_copies, restore_copies
 
 _Source = tuple[int, Index]
@@ -46,7 +57,7 @@ def run(
     inputs = [each for each in inputs if each.source in offered and each.source not in taken]
     placed = {each.output for each in aliases}
     pairs = _matched(inputs, [each for each in outputs if each.place not in placed])
-    if not pairs:
+    if not pairs or _returns_work_under_way(module.entry):
         return False
     was_safe, given = not needs_copies(module), set(pairs.values())
     module.attrs = module.attrs.replace(
@@ -56,6 +67,11 @@ def run(
     if was_safe:
         restore_copies(module)
     return True
+
+
+def _returns_work_under_way(entry: Computation) -> bool:
+    """The buffer of an operation that has only started cannot be copied out of harm's way."""
+    return any(x.opcode in DONE_OF or x.opcode is Op.ASYNC_UPDATE for x in behind([entry.root]))
 
 
 def _matched(inputs: list[_Array], outputs: list[_Array]) -> dict[Index, _Source]:
