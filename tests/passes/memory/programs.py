@@ -1,0 +1,56 @@
+"""Modules for the tests of placement, and ways to run and look at them."""
+
+import hlo_opt
+from hlo_opt.analysis.placement import PASS_NAME
+from hlo_opt.pipeline.plan import read_plan
+from hlo_opt.pipeline.runner import run_plan
+from hlo_opt.pipeline.validation import Validation
+from hlo_opt.simulate import simulate
+from tests.support import names
+
+SMALL = 32 * 64 * 4
+"""The bytes of `S`. `BIG` fits in none of the capacities that the tests use."""
+
+_SHORT = {
+    "BIG": "f32[128,128]",
+    "S ": "f32[32,64] ",
+    "S,": "f32[32,64],",
+    "S)": "f32[32,64])",
+    "DOT": "lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+}
+
+
+def program(body, callees="", header=""):
+    """A scheduled module whose entry begins with the parameters `big` and `x`."""
+    text = f"""HloModule m, is_scheduled=true{header}
+    {callees}
+    ENTRY e {{
+      big = BIG parameter(0)
+      x = S parameter(1)
+      {body}
+    }}"""
+    for short, long in _SHORT.items():
+        text = text.replace(short, long)
+    return text
+
+
+def placed(text, options):
+    """The module after the pass, which has had every check; its placement must have been run."""
+    module, validation = hlo_opt.parse(text), Validation()
+    run_plan(read_plan(f"{PASS_NAME}{{{options}}}"), module, observers=[validation])
+    assert all(each.was_checked for _, found in validation.findings for each in found)
+    return module
+
+
+def fast(module):
+    """The names of the instructions that hold one array, in fast memory."""
+    return {each.name for each in module.instructions() if each.shape.memory_space == 1}
+
+
+def in_order(module, *wanted):
+    """Whether the entry has these instructions in this order."""
+    return [name for name in names(module.entry) if name in wanted] == list(wanted)
+
+
+def seconds(module):
+    return simulate(module, values=False).counts["seconds"]
