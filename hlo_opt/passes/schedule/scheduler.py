@@ -129,16 +129,14 @@ class _Search:
 
     def _lower(self, gauge: Gauge, stage: Stage) -> None:
         orders: Orders = {}
-        done = 0
+        parts = dict(zip(self.given, stage.split(*map(len, self.given)), strict=True))
 
         def search(meter: Meter) -> Ints:
-            nonlocal done
             graph = meter.graph
             starts = [each[graph] for each in self.found]
             budget = self.budget * len(graph) / self.nodes
-            orders[graph] = lower_peak(meter, starts, budget, self.random)
-            done += len(graph)
-            stage(done / self.nodes)
+            orders[graph] = lower_peak(meter, starts, budget, self.random, parts[graph])
+            parts[graph](1)
             return orders[graph]
 
         gauge.settle(search)

@@ -44,7 +44,9 @@ def _proposals(moves: Moves, step: int) -> Iterable[Ints]:
     return () if order is None else (order,)
 
 
-def lower_peak(meter: Meter, starts: list[Ints], budget: float, random: Random) -> Ints:
+def lower_peak(
+    meter: Meter, starts: list[Ints], budget: float, random: Random, progress: Stage
+) -> Ints:
     """The order with the lowest peak that the budget finds; `starts[0]` unless one is lower.
 
     Given only one start, it adds those of the heuristics.
@@ -60,6 +62,7 @@ def lower_peak(meter: Meter, starts: list[Ints], budget: float, random: Random) 
     level, lowest, spent = height(moves.usage), meter.peak(best), 0
     heats = heat(moves.usage)
     while spent < budget:
+        progress(spent / budget)
         step = pick(random, heats) if random.random() < 0.5 else int(moves.usage.argmax())
         bar, chosen = level * (1 + _SLACK * random.random() * (1 - spent / budget)), None
         for order in _proposals(moves, step):

@@ -15,9 +15,9 @@ class Stage(NamedTuple):
     end: float = 1
 
     def __call__(self, share: float) -> None:
-        report_progress(self.start + (self.end - self.start) * min(share, 1), 1)
+        report_progress(min(self.start + (self.end - self.start) * share, self.end), 1)
 
     def split(self, *weights: float) -> list[Stage]:
         unit = (self.end - self.start) / sum(weights)
         marks = accumulate((unit * weight for weight in weights), initial=self.start)
-        return [Stage(*ends) for ends in pairwise(marks)]
+        return [Stage(*ends) for ends in pairwise(min(mark, self.end) for mark in marks)]

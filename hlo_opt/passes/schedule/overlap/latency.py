@@ -94,7 +94,7 @@ def _hide(
     limits = [gauge.peak(orders) + room for gauge, room in zip(gauges, slack.values(), strict=True)]
     around = [gauge.surroundings() for gauge in gauges]
     seconds: dict[Graph, float] = {}
-    for graph in program.graphs.values():
+    for graph, part in zip(orders, stage.split(*map(len, orders)), strict=True):
         timing = Timing(program, graph, target, network, seconds)
         meters = [gauge.enter(graph) for gauge in gauges]
         tried = [list(range(len(graph)))]
@@ -104,6 +104,7 @@ def _hide(
                 for m, most, held in zip(meters, limits, around, strict=True)
             ]
             tried.append(Backwards(graph, timing, rooms, policy).order())
+            part((len(tried) - 1) / len(_POLICIES))
         times = [timing.total(order) for order in tried]
         # Sums in another order round differently, and that is no gain.
         best = next(n for n, time in enumerate(times) if time <= min(times) * (1 + 1e-9))
@@ -111,4 +112,3 @@ def _hide(
         seconds[graph] = times[best]
         for gauge in gauges:
             gauge.leave(graph, ints(tried[best]))
-        stage(len(seconds) / len(orders))
