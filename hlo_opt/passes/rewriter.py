@@ -7,7 +7,7 @@ from functools import partial
 from operator import attrgetter
 
 from hlo_opt.analysis.control import held_by_control_edges
-from hlo_opt.analysis.overwrites import held_by_buffers
+from hlo_opt.analysis.overwrites import behind, held_by_buffers
 from hlo_opt.analysis.plumbing import PLUMBING
 from hlo_opt.build import parameter
 from hlo_opt.ir import Computation, ElementType, Instruction, Layout, Module, Op, Opcode, post_order
@@ -62,8 +62,7 @@ def untouchable(module: Module, computation: Computation) -> set[Instruction]:
 def results_of(module: Module, computation: Computation) -> set[Instruction]:
     """What makes the results of a scheduled computation, which count on buffers of their own."""
     roots = [computation.root] * module.is_scheduled
-    behind = post_order(roots, lambda x: x.operands if x.opcode in PLUMBING else ())
-    return {x for x in behind if x.opcode not in PLUMBING}
+    return {x for x in behind(roots) if x.opcode not in PLUMBING}
 
 
 def rewrite(
