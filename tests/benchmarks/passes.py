@@ -1,0 +1,77 @@
+"""Every pass and subcommand on a small and a large module, beside XLA where the oracle reaches it.
+
+`api` is the CPU time of the pass alone on a module already read, the second of two runs on the small
+one. `cli` is the wall time of one whole process, with verification. `XLA` is its pass of the same
+name, alone. A pass that needs a schedule, and `simulate`, get the module with its copies and one.
+"""
+
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import hlo_opt
+from hlo_opt.passes import all_passes
+from tests.benchmarks.common import HLO_OPT, capped, corpus, oracle, show_table, timed
+
+
+def through_api(path, name, runs):
+    module = hlo_opt.parse(path.read_text())
+    job = partial(hlo_opt.run_passes, passes=name, verify=False)
+    return [timed(job, module.clone())[1] for _ in range(runs)][-1]
+
+
+def through_cli(*words):
+    start = time.perf_counter()
+    done = subprocess.run([HLO_OPT, *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return "refused" if done.returncode else time.perf_counter() - start
+
+
+def through_xla(path, name):
+    xla = oracle()
+    return xla.run_pass(name, xla.parse(path.read_text()))[1]
+
+
+def pass_row(row, inputs, xla_names):
+    cells = [row.name]
+    for runs, (plain, scheduled) in zip((2, 1), inputs, strict=True):
+        path = scheduled if "schedule" in row.needs else plain
+        cells += [
+            capped(through_api, path, row.name, runs),
+            through_cli(f"--passes={row.name}", path),
+        ]
+        cells.append(capped(through_xla, path, row.name) if row.name in xla_names else "")
+    return cells
+
+
+def commands(plain, scheduled):
+    root = hlo_opt.parse(plain.read_text()).entry.root.name
+    return {
+        **{
+            f"--print={style}": [f"--print={style}", plain]
+            for style in ("long", "xla", "canonical")
+        },
+        "--validate (cse)": ["--passes=cse", "--validate", plain],
+        "run": ["run", plain],
+        "simulate --no-values": ["simulate", "--no-values", scheduled],
+        "diff": ["diff", plain, plain],
+        "report": ["report", plain],
+        "extract": ["extract", root, "--depth=5", plain],
+    }
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = []
+        for plain in corpus("jax/kv_decode.before.hlo", "models/mixtral*.hlo"):
+            scheduled = Path(folder, plain.name)
+            through_cli("--passes=copy-insertion,hlo-trivial-scheduler", plain, "-o", scheduled)
+            inputs.append((plain, scheduled))
+        print("small: {}, large: {}; seconds".format(*(plain.name for plain, _ in inputs)))
+        xla_names = capped(lambda: list(oracle().passes()))
+        titles = [f"{size} {way}" for size in ("small", "large") for way in ("api", "cli", "XLA")]
+        show_table(["pass", *titles], [pass_row(row, inputs, xla_names) for row in all_passes()])
+        small, large = (commands(*each) for each in inputs)
+        rows = [[name, through_cli(*small[name]), through_cli(*large[name])] for name in small]
+        show_table(["command", "small", "large"], rows)
