@@ -248,6 +248,18 @@ def test_tangled_modules_keep_their_values_and_stay_safe(optimize, seed):
     assert peak(module) <= peak(text) and work(module) <= 1.35 * work(text)
 
 
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_a_limit_is_met_or_refused(seed):
+    text = hlo_opt.optimize(tangle(seed, 20 + seed % 25), "copy-insertion,hlo-trivial-scheduler")
+    limit = peak(text) - 256 * (1 + seed % 5)
+    try:
+        reached = peak(hlo_opt.optimize(text, f"{PASS}{{limit={limit}, max-work=2}}"))
+    except hlo_opt.HloError as error:
+        assert int(re.search(r"reached is ([\d,]+)", str(error))[1].replace(",", "")) > limit
+    else:
+        assert reached <= limit
+
+
 @settings(max_examples=settings().max_examples // 3)
 @given(text=modules(scheduled=True, size=24))
 def test_generated_modules_get_no_worse_and_stay_safe(optimize, text):

@@ -69,12 +69,7 @@ def run(
         _minimize(program, before, max_work / spent, rest)
     elif before.peaks[0] > limit and not _meet(program, limit, max_work / spent, rest, is_fresh):
         raise over_limit(Dataflow(module), limit, f"max-work was {max_work:g}")
-    if not before.has_changed():
-        return changed
-    if not program.flow.shared:
-        # A call that runs twice would otherwise leave a callee shared, which XLA cannot allocate.
-        unshare_control_flow(module)
-    return True
+    return changed or before.has_changed()
 
 
 def _minimize(program: Program, before: Checkpoint, max_work: float, stage: Stage) -> None:
@@ -173,3 +168,7 @@ def _apply(
         if steps != list(range(len(graph))):
             Emitter(module, graph).emit(steps)
     module.sort_computations()
+    plans = planner.plan.items()
+    if not planner.program.flow.shared and any(g.callers and len(s) > len(g) for g, s in plans):
+        # A call that runs twice would otherwise leave a callee shared, which XLA cannot allocate.
+        unshare_control_flow(module)
