@@ -20,7 +20,7 @@ class Literal:
     value `{...}`, which equals only itself and is told from others by its `label`.
     """
 
-    __slots__ = ("data", "elements", "label", "shape")
+    __slots__ = ("data", "elements", "label", "shape", "spelling")
 
     def __init__(
         self,
@@ -28,11 +28,14 @@ class Literal:
         data: bytes | None = None,
         elements: tuple[Literal, ...] = (),
         label: str = "",
+        spelling: str = "{...}",
     ) -> None:
         self.shape = shape
         self.data = data
         self.elements = elements
         self.label = label
+        self.spelling = spelling
+        """How an unknown value is printed."""
 
     @classmethod
     def of(cls, shape: Shape, values: Iterable[Any]) -> Literal:
@@ -55,9 +58,9 @@ class Literal:
         return cls(tuple_shape(element.shape for element in elements), None, tuple(elements))
 
     @classmethod
-    def unknown(cls, shape: Shape, label: str) -> Literal:
-        """The value behind a `{...}`. `label` must not be empty."""
-        return cls(shape, label=label)
+    def unknown(cls, shape: Shape, label: str, spelling: str = "{...}") -> Literal:
+        """The value behind a `{...}`, or one too large to hold. `label` must not be empty."""
+        return cls(shape, label=label, spelling=spelling)
 
     @property
     def is_known(self) -> bool:

@@ -50,7 +50,7 @@ MISTAKES = {
     "s32[] @constant(1.5)": "takes integers",
     "f16[] @constant(1e9)": "outside the range of f16",
     "s32[3] @constant({1, 2})": "has 3 elements, but the constant has 2",
-    "f32[9999999999] @constant(0)": "needs its values in braces",
+    "f32[0] @constant(0)": "has no element",
     "@reshape(p)": "shape",
     "f32[4,4] abs(p) @/* open": "a comment that is never closed",
 }

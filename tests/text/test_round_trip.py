@@ -43,6 +43,7 @@ pred[2]{0} constant({1, 0})
 u64[] constant(18446744073709551615)
 (c64[], s32[0]{0}) constant(( (1, -2.5), {} ))
 f32[1000000000000]{0} constant({...})
+f32[1000000000000]{0} constant(0)
 f32[2,2]{1,0} slice(%p), slice={[0:4:2], [1:3:1]}
 f32[4,4]{1,0} pad(%p, %p), padding=0_1_0x-1_2_1
 pred[4,4]{1,0} compare(%p, %p), direction=LT, type=TOTALORDER

@@ -177,7 +177,9 @@ class Assembler:
             _move_to_thread(instruction)
         elif instruction.opcode is Op.CONSTANT and (literal := instruction.attrs["literal"]).label:
             # Lines that are spelled alike share a form, but no two unknown values are the same.
-            own = Literal.unknown(literal.shape, f"{body.name}/{instruction.name}")
+            own = Literal.unknown(
+                literal.shape, f"{body.name}/{instruction.name}", literal.spelling
+            )
             instruction.attrs = instruction.attrs.replace(literal=own)
 
     def _wrap(self, start: Instruction, opcode: Opcode, form: Form) -> Computation:

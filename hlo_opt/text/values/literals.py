@@ -56,13 +56,13 @@ def read_literal(shape: Shape, syntax: Any, label: str, is_scalar: Callable[[str
 def _first_element_only(shape: Shape, first: Literal) -> Literal:
     """XLA takes a scalar for an array's first element, and fills the rest with zeros."""
     assert first.data is not None
-    if not 0 < shape.size <= _MAX_IMPLIED_ELEMENTS:
-        raise HloError(
-            f"a constant of {shape.plain_text} needs its values in braces, or a broadcast"
-        )
+    if not shape.size:
+        raise HloError(f"{shape.plain_text} has no element to take the value")
     if shape.size > 1 and any(first.data):
         message = f"{shape.plain_text} constant({literal_text(first)}) sets only the first element"
         warnings.warn(f"{message}, as in XLA; the rest are zero", HloWarning, 2)
+    if shape.size > _MAX_IMPLIED_ELEMENTS:
+        return Literal.unknown(shape, f"{shape} {literal_text(first)}", literal_text(first))
     return Literal(shape, first.data.ljust(shape.size * shape.type.bytes, b"\0"))
 
 
@@ -122,7 +122,7 @@ def literal_text(literal: Literal) -> str:
     """The value as it stands in `constant(...)`."""
     shape = literal.shape
     if literal.label:
-        return "{...}"
+        return literal.spelling
     if shape.is_tuple:
         return f"( {', '.join(map(literal_text, literal.elements))} )"
     words = _words(literal)
