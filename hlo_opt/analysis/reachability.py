@@ -7,7 +7,7 @@ and confines the search for the rest to the nodes between the two ends, so memor
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
+from itertools import pairwise, repeat
 from operator import attrgetter
 
 from hlo_opt.ir import Computation, Instruction
@@ -61,6 +61,11 @@ class Reachability:
         self.successors[first][then] = None
         self.predecessors[then][first] = None
         return True
+
+    def keep_in_sequence(self, instructions: Iterable[Instruction]) -> None:
+        """Let no later change swap any two of these, which are in order: side effects, say."""
+        for first, then in pairwise(instructions):
+            self.add_edge(first, then)
 
     def merge(self, kept: Instruction, gone: Instruction) -> bool:
         """Make one node of two. False, and no change, if that makes or may make a cycle."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from hlo_opt.analysis.buffers import Use, Value
+from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.ir import Computation, Instruction
 
@@ -120,7 +121,9 @@ class Coalescer:
         is_scheduled: bool,
         order_readers: bool,
         may_share: Callable[[Use, Value], bool],
+        effects: Effects,
     ) -> None:
+        self.effects = effects
         self.computation = computation
         self.is_scheduled = is_scheduled
         self.order_readers = order_readers
@@ -129,7 +132,9 @@ class Coalescer:
 
     @cached_property
     def paths(self) -> Reachability:
-        return Reachability(self.computation, SEARCH_BUDGET)
+        paths = Reachability(self.computation, SEARCH_BUDGET)
+        paths.keep_in_sequence(filter(self.effects.of, self.computation.instructions))
+        return paths
 
     @cached_property
     def _place(self) -> dict[Instruction, int]:

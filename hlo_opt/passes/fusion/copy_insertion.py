@@ -14,6 +14,7 @@ from operator import attrgetter
 from typing import Annotated
 
 from hlo_opt.analysis.buffers import RUNS_CALLEES, Tracer, Use, Value, called
+from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.in_place import keeps_order, may_reuse
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.ir import Computation, Index, Instruction, Module, Op, Opcode, post_order
@@ -60,6 +61,7 @@ class _Inserter:
     def __init__(self, module: Module, order_readers: bool = False) -> None:
         self.module = module
         self.order_readers = order_readers
+        self.effects = Effects(module)
         self.computations = post_order([module.entry], called)
         self.flow = Tracer(set(self.computations))
         self.sites: Counter[Computation] = Counter()
@@ -98,6 +100,8 @@ class _Inserter:
                 return True
             plan, coalescer = self._plan(computation, removes_existing=False)
             if not plan.is_needless(coalescer):
+                return True
+            if not self.module.is_scheduled and missing_edges(plan, {}):
                 return True
         return False
 
@@ -140,7 +144,9 @@ class _Inserter:
         plan = Plan(self.flow, computation, self._role(computation), self.read_only)
         plan.make(removes_existing)
         is_scheduled = self.module.is_scheduled
-        coalescer = Coalescer(computation, is_scheduled, self.order_readers, self._may_share)
+        coalescer = Coalescer(
+            computation, is_scheduled, self.order_readers, self._may_share, self.effects
+        )
         return plan, coalescer
 
     def _role(self, computation: Computation) -> Role:

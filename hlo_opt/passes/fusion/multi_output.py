@@ -153,6 +153,7 @@ class _Merger:
             return False
         computation = self.region.computation
         self.paths = Reachability(computation, _SEARCH_BUDGET, self._inputs)
+        self.paths.keep_in_sequence(filter(self.region.effects.of, computation.instructions))
         self._keep_reads_before_writes()
         for each in reversed(computation.instructions):
             if each in self.readers:

@@ -117,7 +117,11 @@ class _Fuser:
 
     @cached_property
     def paths(self) -> Reachability:
-        return Reachability(self.region.computation, _SEARCH_BUDGET)
+        region = self.region
+        paths = Reachability(region.computation, _SEARCH_BUDGET)
+        if self.successors:  # Only an inherited control edge moves anything.
+            paths.keep_in_sequence(filter(region.effects.of, region.computation.instructions))
+        return paths
 
     def decide(self) -> None:
         """First what leaves nothing behind, then copies of producers that have to stay."""
@@ -348,7 +352,7 @@ def _rewrite(module: Module, fuser: _Fuser, gpu: bool) -> bool:
             if fuser.users[root]:
                 optional.add(fusion)
     if fusions:
-        instructions = region.computation.instructions
+        instructions = fuser.paths.order() if fuser.successors else region.computation.instructions
         order = [fusions.get(i, i) for i in instructions if i in fuser.kernels or i not in optional]
         install(region, order, fusions, homes, optional)
     return bool(fusions)

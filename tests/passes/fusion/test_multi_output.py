@@ -118,3 +118,20 @@ def test_a_reader_of_the_target_does_not_join_its_update(optimize):
         w = M abs(n)
         ROOT r = (M, M) tuple(u, w)""")
     assert [each.name for each in optimize(BOTH, text).entry.root.operands] == ["u", "fusion"]
+
+
+def effect(name, operand):
+    target = 'custom_call_target="log", custom_call_has_side_effect=true'
+    return f"{name} = M custom-call({operand}), {target}\n"
+
+
+def test_a_merge_does_not_swap_side_effects(optimize):
+    body = "a = M negate(x)\nb = M tanh(a)\n" + effect("one", "b") + effect("two", "y")
+    module = optimize(BOTH, entry(body + "c = M add(x, two)\nROOT r = (M, M) tuple(one, c)"))
+    assert find(module, "fusion").shape.is_array
+
+
+def test_an_ordering_of_copy_insertion_does_not_swap_side_effects(optimize):
+    body = "n = M negate(x)\n" + effect("one", "n") + effect("two", "x") + "r = (M) tuple(n)"
+    module = optimize("copy-insertion", entry(body, ", input_output_alias={ {0}: (0, {}) }"))
+    assert count(module, "copy") == 1
