@@ -56,6 +56,16 @@ def work_by_opcode(runs: dict[Computation, int]) -> list[Work]:
     return sorted(rows, key=lambda row: (-row.bytes, row.opcode))
 
 
+def operations(runs: dict[Computation, int]) -> int:
+    """The sum of `work_by_opcode`'s operations, without the far slower count of bytes."""
+    costs = Costs()
+    return sum(
+        count * (costs.of(each).operations if each.callees else costs.operations(each))
+        for computation, count in runs.items()
+        for each in computation.instructions
+    )
+
+
 def collective_bytes(runs: dict[Computation, int]) -> int:
     """The larger of each collective's operands and results, on one device."""
 

@@ -81,6 +81,6 @@ def _totals_of(module: Module) -> Totals:
     peaks = Occupancy(module).peaks
     return counts._replace(
         collective_bytes=totals.collective_bytes(runs),
-        operations=sum(row.operations for row in totals.work_by_opcode(runs)),
+        operations=totals.operations(runs),
         peak_bytes={space: peak.bytes for space, peak in peaks.items()},
     )

@@ -118,7 +118,8 @@ def _aspects(a: Instruction, b: Instruction, partner: dict[Instruction, Instruct
         aspects.append("layout" if a.shape.plain is b.shape.plain else "shape")
     if list(map(partner.get, a.operands)) != b.operands:
         aspects.append("operands")
-    if set(map(partner.get, a.control_predecessors)) != set(b.control_predecessors):
+    waits = a.control_predecessors, b.control_predecessors
+    if any(waits) and set(map(partner.get, waits[0])) != set(waits[1]):
         aspects.append("control edges")
     if a.opcode is b.opcode and len(a.callees) != len(b.callees):
         aspects.append("callees")

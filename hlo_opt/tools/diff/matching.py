@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable
+from itertools import filterfalse
 
 from hlo_opt.ir import Computation, Instruction
 from hlo_opt.text.write.canonical.content import Contents
@@ -59,27 +60,30 @@ class Matching:
     def _try(self, a: Instruction, b: Instruction | None, trait: Trait) -> bool:
         if b is None or a in self.partner or b in self.partner:
             return False
-        if trait(a, self._contents[0]) != trait(b, self._contents[1]):
+        ours, theirs = self._contents
+        is_equal = a.attrs is b.attrs and a.shape is b.shape and a.opcode is b.opcode
+        if (a.callees or not is_equal) and trait(a, ours) != trait(b, theirs):
             return False
         self.partner[a], self.partner[b] = b, a
         return True
 
+    def _unpaired(self, listed: list[Instruction]) -> list[Instruction]:
+        return list(filterfalse(self.partner.__contains__, listed))
+
     def _down(self, trait: Trait) -> None:
         partner, (ours, theirs) = self.partner, self._contents
-        readers: dict[Hashable, deque[Instruction]] = {}
-        for b in self._new:
-            if b not in partner and (b.operands or trait is _everything):
-                readers.setdefault((trait(b, theirs), *b.operands), deque()).append(b)
-        for a in self._old:
-            if a in partner:
-                continue
+        readers: dict[Hashable, list[Instruction]] = {}
+        for b in reversed(self._unpaired(self._new)):
+            if b.operands or trait is _everything:
+                readers.setdefault((trait(b, theirs), *b.operands), []).append(b)
+        for a in self._unpaired(self._old):
             namesake = self._named.get(a.name)
             operands = list(map(partner.get, a.operands))
             if namesake and namesake.operands == operands and self._try(a, namesake, trait):
                 continue
             waiting = readers.get((trait(a, ours), *operands))
             while waiting and a not in partner:
-                self._try(a, waiting.popleft(), trait)
+                self._try(a, waiting.pop(), trait)
             if namesake and self._reads_alike(operands, namesake):
                 self._try(a, namesake, trait)
 
@@ -95,11 +99,11 @@ class Matching:
         behind: dict[Instruction, Instruction | None] = {}  # always one of the new side
         for listed, contents in zip((self._new, self._old), self._contents[::-1], strict=True):
             is_new = listed is self._new
-            for each in listed:
-                if each in partner:
-                    behind[each] = each if is_new else partner[each]
-                    continue
-                sources = [behind[operand] for operand in each.operands]
+            for each in self._unpaired(listed):
+                sources = [
+                    behind[x] if x not in partner else x if is_new else partner[x]
+                    for x in each.operands
+                ]
                 behind[each] = sources[0] if sources else None
                 waiting = unpaired.setdefault((contents.of(each), *sources), deque())
                 if is_new:
@@ -109,7 +113,8 @@ class Matching:
 
     def _up(self, trait: Trait) -> None:
         self._try(*self._roots, trait)
+        left = set(self._unpaired(self._old))
         for a in reversed(self._old):
-            if b := self.partner.get(a):
+            if not left.isdisjoint(a.operands) and (b := self.partner.get(a)):
                 for pair in zip(a.operands, b.operands, strict=False):
                     self._try(*pair, trait)

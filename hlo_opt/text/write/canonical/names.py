@@ -23,12 +23,12 @@ def _tell_apart(
     tags: dict[Named, int] = dict.fromkeys(items, 0)
     alike = list(tags)
     for trait in traits:
-        found = [tag(trait(each), tags[each]) for each in alike]
+        found = list(map(tag, map(trait, alike), map(tags.__getitem__, alike)))
         tags.update(zip(alike, found, strict=True))
         if len(set(found)) == len(found):
             break
         counts = Counter(found)
-        alike = [each for each in alike if counts[tags[each]] > 1]
+        alike = [each for each, number in zip(alike, found, strict=True) if counts[number] > 1]
     return tags
 
 
