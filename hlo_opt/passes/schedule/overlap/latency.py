@@ -49,24 +49,34 @@ def run(
     ] = DEFAULT_NETWORK.latency,
 ) -> bool:
     device, network = load_target(target), Network(link_bandwidth, link_latency)
-    ordering, hiding = Stage().split(1, 1)
+    ordering, thrifty, hiding = Stage().split(1, limit is None, 1)
     changed = ensure_schedule(module, ordering)
-    if limit is not None and peaks_of(Dataflow(module))[0] > limit:
+    peak = peaks_of(Dataflow(module))[0]
+    if limit is None:
+        # What needs no more memory goes first: the greedy choices without a limit can miss it.
+        changed |= _hide_within(module, peak, device, network, thrifty)
+    elif peak > limit:
         changed = changed or schedule(module, ordering, False, QUICK)
         if peaks_of(flow := Dataflow(module))[0] > limit:
             raise over_limit(flow, limit, "run rematerialization first")
+    return _hide_within(module, inf if limit is None else limit, device, network, hiding) or changed
+
+
+def _hide_within(
+    module: Module, limit: float, target: Target, network: Network, stage: Stage
+) -> bool:
     program = Program(module, _sequenced(module))
     before = Checkpoint(program)
-    ceilings = {0: inf if limit is None else limit, FAST_SPACE: before.peaks.get(FAST_SPACE, inf)}
+    ceilings = {0: limit, FAST_SPACE: before.peaks.get(FAST_SPACE, inf)}
     slack = {space: most - before.peaks[space] for space, most in ceilings.items() if most < inf}
     for _ in range(_ATTEMPTS):
-        _hide(program, device, network, slack, hiding)
+        _hide(program, target, network, slack, stage)
         peaks = peaks_of(Dataflow(module)) if slack else {}
         if all(peaks[space] <= ceilings[space] for space in slack):
-            return changed or before.has_changed()
+            return before.has_changed()
         before.restore()
         slack = {s: room - max(peaks[s] - ceilings[s], 0) for s, room in slack.items()}
-    return changed
+    return False
 
 
 def _sequenced(module: Module) -> Sequenced:
