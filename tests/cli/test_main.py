@@ -121,11 +121,14 @@ def test_output_may_be_the_input_and_keeps_its_mode_and_links(cli, path):
 
 
 def test_a_failed_write_leaves_the_old_file_whole(path):
-    def limit():
+    def limit():  # It would cut short the bytecode that Python writes too, hence -B.
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
     done = subprocess.run(
-        [*PROGRAM, "-o", path, path], capture_output=True, text=True, preexec_fn=limit
+        [sys.executable, "-B", *PROGRAM[1:], "-o", path, path],
+        capture_output=True,
+        text=True,
+        preexec_fn=limit,
     )
     assert (done.returncode, done.stderr) == (
         1,
@@ -142,12 +145,12 @@ def test_a_closed_pipe_ends_quietly(path):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-def test_an_interrupt_ends_quietly(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    process = subprocess.Popen([*PROGRAM, pipe], stderr=subprocess.PIPE)
-    with open(pipe, "w"):  # This returns once the program is reading.
+def test_an_interrupt_ends_quietly():
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*PROGRAM, "-"], **pipes) as process:
+        process.stdin.write(b" " * (1 << 20))  # This returns once the program is reading.
         process.send_signal(signal.SIGINT)
-        assert (process.wait(), process.stderr.read()) == (130, b"")
+        assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 130)
 
 
 def test_the_same_bytes_in_any_locale_and_without_a_home(path):
