@@ -17,7 +17,7 @@ def held_by_control_edges(computation: Computation) -> set[Instruction]:
     held = computation.with_control_edges()
     if not held:
         return held
-    delayed = set()
+    delayed: set[Instruction] = set()
     for instruction in computation.instructions:
         if instruction.control_predecessors or not delayed.isdisjoint(instruction.operands):
             held.add(instruction)
