@@ -14,7 +14,9 @@ def layouts_are_final(module: Module) -> bool:
     Before that they are hints. A schedule, a fusion or a bitcast shows that it has happened.
     """
     opcodes = (map(attrgetter("opcode"), each.instructions) for each in module.computations)
-    return module.is_scheduled or not {Op.BITCAST, Op.FUSION}.isdisjoint(chain.from_iterable(opcodes))
+    return module.is_scheduled or not {Op.BITCAST, Op.FUSION}.isdisjoint(
+        chain.from_iterable(opcodes)
+    )
 
 
 def interchangeable(a: Shape, b: Shape, final_layouts: bool) -> bool:

@@ -1,7 +1,5 @@
 """Attributes: immutable, typed, shared mappings. `docs/python-api.md` lists the value types."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
@@ -23,7 +21,7 @@ class FrozenDict(dict[str, Any]):
     __setitem__ = __delitem__ = __ior__ = _refuse
     clear = pop = popitem = setdefault = update = _refuse
 
-    def __or__(self, other: Mapping[str, Any]) -> FrozenDict:  # type: ignore[override]
+    def __or__(self, other: Mapping[str, Any]) -> "FrozenDict":  # type: ignore[override]
         return FrozenDict({**self, **other})
 
 
@@ -115,7 +113,7 @@ class Attrs(FrozenDict):
 
     __slots__ = ("__weakref__",)
 
-    def __new__(cls, **values: Any) -> Attrs:
+    def __new__(cls, **values: Any) -> "Attrs":
         kept = {
             key: value
             for key, value in values.items()
@@ -138,11 +136,11 @@ class Attrs(FrozenDict):
     def __missing__(self, key: str) -> Any:
         return DEFAULTS[key]
 
-    def replace(self, **changes: Any) -> Attrs:
+    def replace(self, **changes: Any) -> "Attrs":
         """These attributes with some set; None or the default unsets one."""
         return Attrs(**{**self, **changes})
 
-    def without(self, *keys: str) -> Attrs:
+    def without(self, *keys: str) -> "Attrs":
         if self.keys().isdisjoint(keys):
             return self
         return Attrs(**{key: value for key, value in self.items() if key not in keys})

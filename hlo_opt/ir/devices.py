@@ -1,7 +1,5 @@
 """Sets of devices: replica groups and shardings. Each keeps the spelling that it came in."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
@@ -22,7 +20,7 @@ class Iota(NamedTuple):
     dims: tuple[int, ...]
     permutation: tuple[int, ...]
 
-    def simplified(self) -> Iota:
+    def simplified(self) -> "Iota":
         """The same devices without dimensions of 1, and with neighbours that stay so merged."""
         kept = [dim for dim, size in enumerate(self.dims) if size != 1]
         runs: list[list[int]] = []
@@ -143,7 +141,7 @@ class Sharding(NamedTuple):
     dims: tuple[DimSharding, ...] = ()
     axis_sets: tuple[tuple[str, tuple[Axis, ...]], ...] = ()
     """The `replicated=`, `unreduced=` and `manual=` axes."""
-    leaves: tuple[Sharding, ...] = ()
+    leaves: tuple["Sharding", ...] = ()
     group: tuple[str, int] | None = None
     """`shard_as` or `shard_like`, and its number."""
     metadata: tuple[Metadata, ...] = ()

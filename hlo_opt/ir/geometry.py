@@ -1,7 +1,5 @@
 """The attribute values that describe slices, padding, windows and convolutions."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

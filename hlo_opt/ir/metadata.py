@@ -1,7 +1,5 @@
 """Where instructions came from in the user's program: metadata and the stack-frame tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -44,7 +42,7 @@ class Metadata:
     def __getitem__(self, key: str) -> Any:
         return self.fields.get(key, METADATA_FIELDS[key])
 
-    def replace(self, **fields: Any) -> Metadata:
+    def replace(self, **fields: Any) -> "Metadata":
         return Metadata(**{**self.fields, **fields})
 
     def __bool__(self) -> bool:

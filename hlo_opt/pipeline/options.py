@@ -7,6 +7,7 @@ import math
 import re
 import types
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from hlo_opt.errors import UsageError, suggestion
@@ -67,6 +68,7 @@ def _kind(annotation: Any) -> tuple[str, Callable[[str], Any]]:
     return _KINDS.get(annotation, _KINDS[str])
 
 
+@cache
 def options_of(row: Pass) -> dict[str, Option]:
     """The options by name, spelled with `-`."""
     options = {}

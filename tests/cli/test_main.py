@@ -162,6 +162,18 @@ def test_the_same_bytes_in_any_locale_and_without_a_home(path):
     assert done.stdout == hlo_opt.optimize(path.read_text(encoding="utf-8"), "cse").encode()
 
 
+def test_a_damaged_cache_is_made_again(path, tmp_path):
+    def output():
+        settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+        return subprocess.run([*PROGRAM, path], capture_output=True, text=True, env=settings).stdout
+
+    assert output() == output() == hlo_opt.optimize(MODULE)
+    (cache,) = tmp_path.glob("hlo-opt/*")
+    cache.write_bytes(cut := cache.read_bytes()[:-1000])
+    assert output() == hlo_opt.optimize(MODULE)
+    assert len(cache.read_bytes()) > len(cut)
+
+
 def test_long_work_shows_a_progress_bar_on_a_terminal(path):
     script = """if True:
         import sys, time
