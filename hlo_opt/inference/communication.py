@@ -129,6 +129,8 @@ def _check_offsets(buffer: Shape, offsets: Shape) -> None:
 
 @infers(Op.COLLECTIVE_PERMUTE)
 def collective_permute(site: Site) -> Shape:
+    if not site.attrs["slice_sizes"]:
+        site.arrays()
     return _permuted(site)[1]
 
 
