@@ -105,7 +105,7 @@ INVALID = [
     ("r = f32[4] all-to-all(v), dimensions={0}, replica_groups={{0,1,2}}", "among 3 devices"),
     ("r = f32[4] collective-permute(v), source_target_pairs={{0,1},{2,1}}", "1 to be a target"),
     (
-        "t = tuple(v)  r = ((f32[4]), (f32[4])) collective-permute(t, t), source_target_pairs={{0,1}}",
+        "one = tuple(v)  r = ((f32[4]), (f32[4])) collective-permute(one, one), source_target_pairs={{0,1}}",
         "array",
     ),
     (

@@ -149,7 +149,7 @@ class _Printer:
             return known
         argument = ""
         if opcode is Op.PARAMETER:
-            argument = attrs["number"]
+            argument = str(attrs["number"])
         elif opcode is Op.CONSTANT:
             argument = literal_text(attrs["literal"])
         places, always = _places(opcode)
