@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
 
@@ -13,13 +14,13 @@ __all__ = ["Pass", "Size", "all_passes", "find_pass", "register"]
 TOPICS = (
     "cleanup",
     "calls",
+    "simplify",
+    "control_flow",
     "order",
     "schedule",
     "memory",
     "check",
     "fusion",
-    "simplify",
-    "control_flow",
     "expand",
     "shapes",
     "indexing",
@@ -37,10 +38,16 @@ def _key(name: str) -> str:
     return name.replace("_", "-")
 
 
+def _built_in() -> Iterator[tuple[str, Pass]]:
+    """Each name with its row. A folder is imported only once the search has come to it."""
+    for topic in TOPICS:
+        for row in import_module(f"{__name__}.{topic}").PASSES:
+            yield from ((_key(name), row) for name in (row.name, *row.aliases))
+
+
 @cache
 def _table() -> dict[str, Pass]:
-    rows = [row for topic in TOPICS for row in import_module(f"{__name__}.{topic}").PASSES]
-    return {_key(name): row for row in rows for name in (row.name, *row.aliases)}
+    return dict(_built_in())
 
 
 def register(row: Pass) -> None:
@@ -67,6 +74,9 @@ def all_passes() -> list[Pass]:
 
 def find_pass(name: str) -> Pass:
     """The pass called `name`, in which `-` and `_` are the same."""
+    for key, built_in in _built_in():
+        if key == _key(name):
+            return built_in
     if _key(name) not in _table():
         _register_installed()
     if row := _table().get(_key(name)):
