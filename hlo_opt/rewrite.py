@@ -210,7 +210,7 @@ class Sweep:
                         and twin not in self._gone
                         and twin.shape.dims == old.shape.dims
                     ):
-                        self._hand_over(old, twin.stands_for(old) if old.lineage else twin)
+                        self._hand_over(old, twin.also_does(old))
                         watch.add(old)
                         continue
                     seen[value] = old

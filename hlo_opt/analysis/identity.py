@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from operator import attrgetter
 
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.ir import Computation, Module, post_order
+from hlo_opt.ir import Computation, Instruction, Module, post_order
 
 
 class Identities:
@@ -26,13 +26,18 @@ class Identities:
                     numbers[each] = self._by_content.setdefault(self._content(each), len(numbers))
         return numbers[computation]
 
-    def _content(self, computation: Computation) -> Hashable:
+    def order(self, computation: Computation) -> list[Instruction]:
+        """Its instructions, so that those of equal computations correspond one to one."""
         order = computation.instructions
         if len(order) > len(computation.parameters) + 1:
             if not (self._is_scheduled or self._effects.inside(computation)):
                 order = post_order([computation.root, *order], attrgetter("predecessors"))
         else:
             order = list(dict.fromkeys([*computation.parameters, computation.root, *order]))
+        return order
+
+    def _content(self, computation: Computation) -> Hashable:
+        order = self.order(computation)
         place = {each: index for index, each in enumerate(order)}.__getitem__
         number = self._numbers.__getitem__
         rows = [

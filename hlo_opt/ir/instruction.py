@@ -87,6 +87,10 @@ class Instruction:
             self.metadata = old.metadata
         if self.position == NOWHERE:
             self.position = old.position
+        return self.also_does(old)
+
+    def also_does(self, old: Instruction) -> Instruction:
+        """As `stands_for`, for an instruction that was there already and keeps its own metadata."""
         if old.lineage:
             self.lineage = tuple(dict.fromkeys(self.lineage + old.lineage))
         return self

@@ -28,7 +28,7 @@ def ten_models():
         ]
         lines.append(f"c{n} = call({', '.join(f'p{i}' for i in numbers)}), to_apply=m{n}_{name}")
     lines.append(f"all = tuple({', '.join(f'c{n}' for n in range(10))})")
-    return "HloModule ten, num_partitions=8\n" + "".join(copies) + computation("e", lines)
+    return "HloModule ten\n" + "".join(copies) + computation("e", lines)
 
 
 def computation(name, lines):

@@ -171,3 +171,16 @@ def test_unknown_values_stand_for_the_same_on_both_sides(cli, plant):
     plant(confuse)
     assert "with stand-ins for" in cli("--passes=dce", "--validate", "-", input=text).stderr
     assert cli("--passes=confuse", "--validate", "-", input=text).exit_code == 1
+
+
+def test_validating_does_not_change_the_output(cli):
+    text = """e { x = f32[] parameter(0)  a = f32[] abs(x)
+        b = f32[] abs(x), metadata={op_name="b"}  y = f32[] add(a, b) }"""
+    plain = cli("--passes=cse", "-", input=text).stdout
+    assert cli("--passes=cse", "--validate", "-", input=text).stdout == plain != ""
+
+
+def test_received_data_is_no_difference_on_the_cores(cli):
+    text = """e { t = token[] after-all()  r = (f32[4], u32[], token[]) recv(t), channel_id=1
+        d = (f32[4], token[]) recv-done(r), channel_id=1  y = f32[4] get-tuple-element(d), index=0 }"""
+    assert cli("--passes=specialize-dma-code", "--validate", "-", input=text).exit_code == 0

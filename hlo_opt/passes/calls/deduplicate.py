@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from hlo_opt.analysis.identity import Identities
-from hlo_opt.ir import CONTROL_FLOW, Computation, Module
+from hlo_opt.ir import CONTROL_FLOW, Computation, Module, post_order
 from hlo_opt.passes.calls.unshare import OWNERS
 
 
@@ -32,10 +32,27 @@ def run(module: Module) -> bool:
                 twins[computation] = twin
     if not twins:
         return False
+    if module.entry.root.lineage:
+        _hand_on_lineage(twins, identities)
     for each in callers:
         each.callees = tuple([twins.get(callee, callee) for callee in each.callees])
     module.remove_unreachable_computations(uncalled)
     return True
+
+
+def _hand_on_lineage(twins: dict[Computation, Computation], identities: Identities) -> None:
+    """Tell `--validate` which instructions now do the work of those that go."""
+
+    def callee_pairs(
+        pair: tuple[Computation, Computation],
+    ) -> list[tuple[Computation, Computation]]:
+        below = []
+        for old, new in zip(*map(identities.order, pair), strict=True):
+            new.also_does(old)
+            below += zip(old.callees, new.callees, strict=True)
+        return below
+
+    post_order(twins.items(), callee_pairs)
 
 
 def _outline(computation: Computation) -> Hashable:

@@ -118,3 +118,11 @@ def test_computations_that_differ_in_operand_order_stay_apart(optimize):
     assert (
         len(optimize("computation-deduplicator", entry(lines, "".join(bodies))).computations) == 3
     )
+
+
+def test_equal_computations_with_effects_are_merged_and_each_call_still_has_them(optimize):
+    logging = """NAME { p = f32[4] parameter(0)  ROOT q = f32[4] abs(p)
+        log = () custom-call(q), custom_call_target="log", custom_call_has_side_effect=true }"""
+    bodies = logging.replace("NAME", "f") + logging.replace("NAME", "g")
+    lines = "a = call(x), to_apply=f  b = call(a), to_apply=g"
+    assert len(optimize("computation-deduplicator", entry(lines, bodies)).computations) == 2
