@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from hlo_opt import build
 from hlo_opt.analysis.reachability import Reachability
-from hlo_opt.ir import Attrs, Computation, Index, Instruction, Module, Op, Shape
+from hlo_opt.ir import DONE_OF, Attrs, Computation, Index, Instruction, Module, Op, Shape
 from hlo_opt.passes.fusion.coalescing import SEARCH_BUDGET, Copy, Moment
 from hlo_opt.passes.fusion.copy_plan import Plan, Return
 
@@ -130,11 +130,19 @@ def _returner(editor: Editor, returned: Return) -> Change:
             is_at_hand = result is value.instruction or (
                 result.opcode is Op.GET_TUPLE_ELEMENT and result.operands[0] is value.instruction
             )
+            is_at_hand = is_at_hand or _comes_from_done(result)
             source = result if is_at_hand else editor.element(value.instruction, value.index)
             result = editor.viewed_as(editor.copy(saved.moment, source), result.shape)
         return editor.copy(copy.moment, result) if copy.stays else result
 
     return change
+
+
+def _comes_from_done(holder: Instruction) -> bool:
+    """Such an array is defined by the start, but is not there to be read before the done."""
+    while holder.opcode is Op.GET_TUPLE_ELEMENT or holder.opcode is Op.BITCAST:
+        holder = holder.operands[0]
+    return holder.opcode in DONE_OF.values()
 
 
 def _remove(computation: Computation, copies: list[Copy]) -> None:
