@@ -27,3 +27,11 @@ def count(module, opcode):
 
 def find(module, name):
     return next(each for each in module.instructions() if each.name == name)
+
+
+ON_A_FULL_DISK = """if True:
+    import resource
+    from hlo_opt.__main__ import main
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+    main()"""
+"""For `python -Bc`: the program, unable to write over 100 bytes. That would cut bytecode short too."""

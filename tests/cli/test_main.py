@@ -2,7 +2,6 @@
 
 import os
 import pty
-import resource
 import signal
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import sys
 import pytest
 
 import hlo_opt
+from tests.support import ON_A_FULL_DISK
 
 MODULE = """HloModule m
 ENTRY main {
@@ -121,15 +121,8 @@ def test_output_may_be_the_input_and_keeps_its_mode_and_links(cli, path):
 
 
 def test_a_failed_write_leaves_the_old_file_whole(path):
-    def limit():  # It would cut short the bytecode that Python writes too, hence -B.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
-    done = subprocess.run(
-        [sys.executable, "-B", *PROGRAM[1:], "-o", path, path],
-        capture_output=True,
-        text=True,
-        preexec_fn=limit,
-    )
+    words = [sys.executable, "-Bc", ON_A_FULL_DISK, "-o", path, path]
+    done = subprocess.run(words, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (
         1,
         f"{path}: error: cannot write it: File too large\n",

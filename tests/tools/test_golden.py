@@ -1,7 +1,6 @@
 """`--check` and `--update`, on one file and on many, and the pytest fixture."""
 
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 import hlo_opt
 from hlo_opt.tools.line_diff import clipped_diff
 from tests.disguise import disguised
+from tests.support import ON_A_FULL_DISK
 from tests.tools.models import layers
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -127,11 +127,7 @@ def test_bad_usage(cli, dumps, words, message):
 
 def test_a_full_disk_leaves_the_old_file_whole():
     Path("g.hlo").write_text("old")
-
-    def allow_100_bytes():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
-    done = program("-Bm", "hlo_opt", "--update", "g.hlo", "model.hlo", preexec_fn=allow_100_bytes)
+    done = program("-Bc", ON_A_FULL_DISK, "--update", "g.hlo", "model.hlo")
     assert (done.returncode, "g.hlo: error: cannot write it" in done.stderr) == (1, True)
     assert (Path("g.hlo").read_text(), sorted(os.listdir())) == ("old", ["g.hlo", "model.hlo"])
 

@@ -46,7 +46,7 @@ def _hand_on_lineage(twins: dict[Computation, Computation], identities: Identiti
     def callee_pairs(
         pair: tuple[Computation, Computation],
     ) -> list[tuple[Computation, Computation]]:
-        below = []
+        below: list[tuple[Computation, Computation]] = []
         for old, new in zip(*map(identities.order, pair), strict=True):
             new.also_does(old)
             below += zip(old.callees, new.callees, strict=True)
