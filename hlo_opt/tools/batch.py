@@ -87,13 +87,21 @@ class Batch(NamedTuple):
             return
         pool = self._pool(count)
         try:
-            futures = [pool.submit(self._check, pair) for pair in pairs.items()]
+            futures = [self._submit(pool, pair) for pair in pairs.items()]
             yield from map(self._outcome, pairs.items(), futures)
         finally:
             pool.shutdown(cancel_futures=True)
 
     def _pool(self, count: int) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(count, initializer=_start_worker, initargs=(self.plugins,))
+
+    def _submit(self, pool: ProcessPoolExecutor, pair: tuple[str, str]) -> Future[Verdict]:
+        try:
+            return pool.submit(self._check, pair)
+        except BrokenProcessPool as error:  # A worker was killed before all were handed out.
+            lost: Future[Verdict] = Future()
+            lost.set_exception(error)
+            return lost
 
     def _outcome(self, pair: tuple[str, str], future: Future[Verdict]) -> Verdict:
         """A worker that is killed takes its pool along, so each file left gets a try alone."""

@@ -104,7 +104,8 @@ def test_nor_does_one_that_ends_its_process(dumps):
     )
     assert "a.hlo: error: its process was killed" in done.stderr
     assert "b.hlo: error: ZeroDivisionError" in done.stderr
-    assert sorted(path.name for path in Path("g").rglob("*.*")) == ["c.txt", "d.hlo"]
+    # The other worker goes down with the pool, and may leave its hidden draft.
+    assert sorted(path.name for path in Path("g").rglob("[!.]*.*")) == ["c.txt", "d.hlo"]
 
 
 @pytest.mark.parametrize(
