@@ -17,6 +17,9 @@ PLUMBING = frozenset(
 )
 """The opcodes that give their operands' arrays other names, and read none of them."""
 
+REPACKING = frozenset({Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.OPT_BARRIER})
+"""Those of them that hand on every operand, each array in its shape and sharding domain."""
+
 RESULT_AT = {
     Op.COPY_START: 0,
     Op.RECV: 0,

@@ -74,6 +74,10 @@ class Module:
             if instruction.opcode is Op.FUSION
         }
 
+    def async_bodies(self) -> set[Computation]:
+        """The computations that an `async-start` wraps."""
+        return {each.callees[0] for each in self.instructions() if each.opcode is Op.ASYNC_START}
+
     def unfused_computations(self) -> list[Computation]:
         fused = self.fused_computations()
         return [computation for computation in self.computations if computation not in fused]

@@ -69,7 +69,7 @@ def expand(module: Module, wanted: Callable[[Instruction], bool]) -> bool:
                 copies[callee] = min(copies[callee] + copies[computation], 2 * MAX_GROWTH)
             elif each.callees:
                 staying.update(each.callees)
-    refuse_explosion(module, copies)
+    refuse_explosion(copies)
     inliner = Inliner(module, sites)
     for computation in module.computations:
         if computation in staying:
@@ -82,7 +82,7 @@ def expand(module: Module, wanted: Callable[[Instruction], bool]) -> bool:
 def expandable(module: Module, wanted: Callable[[Instruction], bool]) -> set[Instruction]:
     """Those of the `wanted` calls or fusions whose instructions can stand in for them."""
     final_layouts = layouts_are_final(module)
-    wrapped = {each.callees[0] for each in module.instructions() if each.opcode is Op.ASYNC_START}
+    wrapped = module.async_bodies()
     sites: set[Instruction] = set()
     for computation in module.computations:
         found = [each for each in computation.instructions if each.callees and wanted(each)]

@@ -13,6 +13,8 @@ MAX_GROWTH = 10**6
 OWNERS = frozenset({Op.FUSION, Op.ASYNC_START})
 """The opcodes whose callee may have no other caller."""
 
+_UNSHARING = CONTROL_FLOW | OWNERS
+
 
 def copy_with_private_callees(module: Module, computation: Computation) -> Computation:
     """A copy under fresh names, with copies of the bodies of its fusions and async operations."""
@@ -30,7 +32,7 @@ def modest_growth(module: Module) -> int:
     return min(20_000 + 4 * module.instruction_count(), MAX_GROWTH // 2)
 
 
-def refuse_explosion(module: Module, copies: Counter[Computation]) -> None:
+def refuse_explosion(copies: Counter[Computation]) -> None:
     """Raise if having this many of each computation would add more than `MAX_GROWTH`."""
     growth = {each: (count - 1) * len(each.instructions) for each, count in copies.items() if count}
     if sum(growth.values()) > MAX_GROWTH:
@@ -48,19 +50,19 @@ def unshare_control_flow(module: Module) -> bool:
     Reducers, comparators and the like stay shared. At most 1,000,000 instructions are added.
     """
     callers = [each for each in module.instructions() if each.callees]
-    applied = [each for each in callers if each.opcode not in CONTROL_FLOW | OWNERS]
+    applied = [each for each in callers if each.opcode not in _UNSHARING]
     taken = {callee for each in applied for callee in each.callees}
     copies = Counter({*taken, *module.uncalled_computations()})
     for computation in reversed(module.computations):
         for each in computation.instructions:
-            if each.callees and (each.opcode in CONTROL_FLOW or each.opcode in OWNERS):
+            if each.opcode in _UNSHARING:
                 for callee in each.callees:
                     copies[callee] = min(copies[callee] + copies[computation], 2 * MAX_GROWTH)
-    refuse_explosion(module, Counter({each: copies[each] for each in module.computations}))
+    refuse_explosion(Counter({each: copies[each] for each in module.computations}))
     waiting = module.computations[::-1]
     for computation in waiting:  # The list grows meanwhile.
         for each in computation.instructions:
-            if each.opcode in CONTROL_FLOW or each.opcode in OWNERS:
+            if each.opcode in _UNSHARING:
                 callees = []
                 for callee in each.callees:
                     if callee in taken:

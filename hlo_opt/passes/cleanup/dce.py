@@ -17,7 +17,7 @@ def run(module: Module) -> bool:
     effects = Effects(module)
     # A fused computation that is shared or is an async body has a signature that others rely on.
     calls = Counter(callee for each in module.computations for callee in each.callees())
-    wrapped = {each.callees[0] for each in module.instructions() if each.opcode is Op.ASYNC_START}
+    wrapped = module.async_bodies()
     changed = False
     for computation in module.computations:
         if computation not in wrapped:

@@ -10,13 +10,12 @@ from collections.abc import Hashable
 from itertools import count
 
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.plumbing import Tree, filled, forward, unflatten
+from hlo_opt.analysis.plumbing import REPACKING, Tree, filled, forward, unflatten
 from hlo_opt.ir import Computation, Instruction, Module, Op
 from hlo_opt.passes.collectives.groups import exchange_of
 from hlo_opt.passes.rewriter import results_of, untouchable
 from hlo_opt.rewrite import remove_unused
 
-_FORWARDING = (Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.OPT_BARRIER)
 _PREPARING = (Op.BITCAST, Op.CONVERT, Op.COPY, Op.RESHAPE, Op.TRANSPOSE)
 
 
@@ -59,7 +58,7 @@ def _numbered(computation: Computation, held: set[Instruction]) -> dict[Instruct
         is_open = x not in held and "unknown" not in x.attrs
         if x.opcode is Op.PARAMETER:
             trees[x] = unflatten(x.shape, fresh)
-        elif is_open and x.opcode in _FORWARDING:
+        elif is_open and x.opcode in REPACKING:
             trees[x] = forward(x, trees)
         elif is_open and x.opcode in _PREPARING and isinstance(source := trees[x.operands[0]], int):
             step = x.opcode, x.shape, x.attrs, x.operands[0].shape, source

@@ -16,7 +16,7 @@ _SEARCH_STEPS = 1000
 
 
 def run(module: Module) -> bool:
-    wrapped = {each.callees[0] for each in module.instructions() if each.opcode is Op.ASYNC_START}
+    wrapped = module.async_bodies()
     computations = [each for each in module.unfused_computations() if each not in wrapped]
     return any([_chain(each, module.is_scheduled) for each in computations])  # noqa: C419
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 from functools import partial, reduce
 from operator import and_
 
-from hlo_opt.analysis.plumbing import Tree, flatten, forward, unflatten
+from hlo_opt.analysis.plumbing import REPACKING, Tree, flatten, forward, unflatten
 from hlo_opt.analysis.plumbing import filled as filled_tree
 from hlo_opt.build import tuple_of
 from hlo_opt.interpret.devices import Grid, device_grid, id_space, implied_group_size
@@ -24,7 +24,6 @@ from hlo_opt.passes.simplify.terms import apply, filled
 # Bits that say across what a value is the same.
 _REPLICAS, _PARTITIONS, _ALL = 1, 2, 3
 
-_FORWARDING = (Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.OPT_BARRIER)
 _FUNCTIONS = {each for each in OPCODES.values() if each.is_elementwise} | {
     OPCODES[name]
     for name in """constant iota bitcast broadcast concatenate dynamic-slice dynamic-update-slice
@@ -93,13 +92,13 @@ class _Devices:
         return max(sizes or [grid.replicas]) * (grid.partitions if space == "both" else 1)
 
     def _is_function(self, x: Instruction) -> bool:
-        is_plain = x.opcode in _FUNCTIONS or x.opcode in _FORWARDING or x.opcode is Op.PARAMETER
+        is_plain = x.opcode in _FUNCTIONS or x.opcode in REPACKING or x.opcode is Op.PARAMETER
         return is_plain and "unknown" not in x.attrs and self._functions.issuperset(x.callees)
 
     def _follow(self, computation: Computation, is_entry: bool) -> None:
         trees: dict[Instruction, Tree] = {}
         for x in computation.instructions:
-            if x.opcode in _FORWARDING:
+            if x.opcode in REPACKING:
                 trees[x] = forward(x, trees)
             elif x.opcode is Op.PARAMETER:
                 trees[x] = self._promised(x) if is_entry else filled_tree(x.shape, self._given)
