@@ -9,8 +9,8 @@ from hlo_opt.analysis.identity import Identities
 from hlo_opt.build import element
 from hlo_opt.ir import Instruction, Module, Op, Opcode, Sharding, tuple_shape
 from hlo_opt.passes.collectives.groups import exchange_of
-from hlo_opt.passes.joining import Joining, join_groups
 from hlo_opt.passes.spec import Size, between
+from hlo_opt.passes.sweeps.joining import Joining, join_groups
 
 MaxSize = Annotated[Size, "The most that the results of one joined operation hold."]
 MaxCount = Annotated[int, "The most operands of one joined operation.", between(1)]

@@ -11,15 +11,15 @@ from functools import lru_cache
 from hlo_opt.ir import Attrs, Instruction, Module, Op, list_groups
 from hlo_opt.ir.devices import Groups, ReplicaGroups
 from hlo_opt.passes.collectives.groups import exchange_of
-from hlo_opt.passes.rewriter import Rewriter, rewrite
 from hlo_opt.passes.simplify.facts import combiner
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 
 def run(module: Module) -> bool:
-    return rewrite(module, _fold, Op.ALL_REDUCE)
+    return apply_step(module, _fold, Op.ALL_REDUCE)
 
 
-def _fold(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _fold(sweep: StepSweep, op: Instruction) -> Instruction | None:
     first = op.operands[0]
     if not op.shape.is_array or not sweep.sees_through(first, Op.ALL_REDUCE):
         return None

@@ -13,7 +13,7 @@ from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.plumbing import REPACKING, Tree, filled, forward, unflatten
 from hlo_opt.ir import Computation, Instruction, Module, Op
 from hlo_opt.passes.collectives.groups import exchange_of
-from hlo_opt.passes.rewriter import results_of, untouchable
+from hlo_opt.passes.sweeps.eligibility import results_of, untouchable
 from hlo_opt.rewrite import remove_unused
 
 _PREPARING = (Op.BITCAST, Op.CONVERT, Op.COPY, Op.RESHAPE, Op.TRANSPOSE)

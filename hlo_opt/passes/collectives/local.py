@@ -16,10 +16,11 @@ from hlo_opt.analysis.plumbing import filled as filled_tree
 from hlo_opt.build import tuple_of
 from hlo_opt.interpret.devices import Grid, device_grid, id_space, implied_group_size
 from hlo_opt.ir import OPCODES, Computation, Instruction, Module, Op, list_groups
-from hlo_opt.passes.rewriter import Rewriter, is_ordinary, rewrite
 from hlo_opt.passes.simplify.facts import combiner, holds_integers
 from hlo_opt.passes.simplify.rules.reductions import IDEMPOTENT
 from hlo_opt.passes.simplify.terms import apply, filled
+from hlo_opt.passes.sweeps.eligibility import is_ordinary
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 # Bits that say across what a value is the same.
 _REPLICAS, _PARTITIONS, _ALL = 1, 2, 3
@@ -38,14 +39,14 @@ def run(module: Module) -> bool:
         return False
     step = partial(_local, _Devices(module))
     opcodes = Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER
-    return rewrite(module, step, *opcodes, admits=_is_of_arrays)
+    return apply_step(module, step, *opcodes, admits=_is_of_arrays)
 
 
 def _is_of_arrays(op: Instruction) -> bool:
     return all(x.shape.is_array for x in op.operands) and is_ordinary(op)
 
 
-def _local(devices: _Devices, _: Rewriter, op: Instruction) -> Instruction | None:
+def _local(devices: _Devices, _: StepSweep, op: Instruction) -> Instruction | None:
     size, x = devices.group_size(op), op.operands[0]
     if size == 1:
         return tuple_of(op.operands) if op.shape.is_tuple else x

@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import prod
 
 from hlo_opt.ir import DimLabels, Instruction, Module, Op
-from hlo_opt.passes.rewriter import Rewriter, rewrite
 from hlo_opt.passes.simplify.dimensions import ascending, others
 from hlo_opt.passes.simplify.rules.dots import Side, rebuilt, sides_of
 from hlo_opt.passes.simplify.terms import Dims, pick, reshape, transpose
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 
 def decompose(module: Module) -> bool:
@@ -17,10 +17,10 @@ def decompose(module: Module) -> bool:
     The operands become [batch..., rows, terms] and [batch..., terms, columns] by transposes and
     reshapes. A dot that already has few enough dimensions stays, whichever comes first.
     """
-    return rewrite(module, _as_matrices, Op.DOT)
+    return apply_step(module, _as_matrices, Op.DOT)
 
 
-def _as_matrices(_: Rewriter, dot: Instruction) -> Instruction | None:
+def _as_matrices(_: StepSweep, dot: Instruction) -> Instruction | None:
     lhs, rhs = sides_of(dot)
     leading = tuple(range(len(lhs.batch)))
     if all(x.batch == leading and len(x.contracting) == 1 and len(x.free) < 2 for x in (lhs, rhs)):
@@ -52,10 +52,10 @@ def _without(side: Side, gone: Dims, dims: Dims) -> Side:
 
 def merge_batches(module: Module) -> bool:
     """Make one of a `dot`'s batch dimensions, if they lie together and in order on both sides."""
-    return rewrite(module, _with_one_batch, Op.DOT)
+    return apply_step(module, _with_one_batch, Op.DOT)
 
 
-def _with_one_batch(_: Rewriter, dot: Instruction) -> Instruction | None:
+def _with_one_batch(_: StepSweep, dot: Instruction) -> Instruction | None:
     sides = []
     for side in sides_of(dot):
         batch, dims = side.batch, list(side.array.shape.dims)
@@ -68,10 +68,10 @@ def _with_one_batch(_: Rewriter, dot: Instruction) -> Instruction | None:
 
 def drop_single_batches(module: Module) -> bool:
     """Reshape the batch dimensions of size 1 out of each `dot`."""
-    return rewrite(module, _without_single_batches, Op.DOT)
+    return apply_step(module, _without_single_batches, Op.DOT)
 
 
-def _without_single_batches(_: Rewriter, dot: Instruction) -> Instruction | None:
+def _without_single_batches(_: StepSweep, dot: Instruction) -> Instruction | None:
     count = len(dot.attrs["lhs_batch_dims"])
     single = [place for place in range(count) if dot.shape.dims[place] == 1]
     if not single:
@@ -85,10 +85,10 @@ def fold_transposes(module: Module) -> bool:
 
     For a dot, the dimensions that are neither batched nor summed must keep their order.
     """
-    return rewrite(module, _fold, Op.DOT, Op.CONVOLUTION)
+    return apply_step(module, _fold, Op.DOT, Op.CONVOLUTION)
 
 
-def _fold(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _fold(sweep: StepSweep, op: Instruction) -> Instruction | None:
     for place, x in enumerate(op.operands):
         if not sweep.run_of(x, Op.TRANSPOSE):
             continue

@@ -13,11 +13,11 @@ from typing import Annotated
 
 from hlo_opt.analysis.layouts import layouts_are_final
 from hlo_opt.ir import Instruction, Module, Op, SliceDim
-from hlo_opt.passes.joining import Joining, join_groups
-from hlo_opt.passes.rewriter import has_default_layouts, is_ordinary
 from hlo_opt.passes.simplify.rules.dots import sides_of
 from hlo_opt.passes.simplify.terms import concatenate, put, redo, slice_of, whole
 from hlo_opt.passes.spec import Size
+from hlo_opt.passes.sweeps.eligibility import has_default_layouts, is_ordinary
+from hlo_opt.passes.sweeps.joining import Joining, join_groups
 
 MaxSize = Annotated[Size, "The most that a joined operand and result hold together."]
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from hlo_opt.ir import TYPES, Instruction, Module, Op, Type
-from hlo_opt.passes.rewriter import Rewriter, rewrite
 from hlo_opt.passes.simplify.terms import apply, compare, convert, filled
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 
 def expand_logistic(module: Module) -> bool:
     """Replace `logistic(x)` by `1 / (1 + exponential(-x))`, unless it states an accuracy."""
-    return rewrite(module, _logistic, Op.LOGISTIC)
+    return apply_step(module, _logistic, Op.LOGISTIC)
 
 
-def _logistic(_: Rewriter, op: Instruction) -> Instruction:
+def _logistic(_: StepSweep, op: Instruction) -> Instruction:
     one = filled(op, 1)
     decay = apply(Op.EXPONENTIAL, apply(Op.NEGATE, op.operands[0]))
     return apply(Op.DIVIDE, one, apply(Op.ADD, one, decay))
@@ -23,10 +23,10 @@ def expand_comparisons(module: Module) -> bool:
 
     Floats without a sign bit and a signed zero, or narrower than a byte, go by way of f32.
     """
-    return rewrite(module, _total_order, Op.COMPARE)
+    return apply_step(module, _total_order, Op.COMPARE)
 
 
-def _total_order(_: Rewriter, op: Instruction) -> Instruction | None:
+def _total_order(_: StepSweep, op: Instruction) -> Instruction | None:
     x, y = op.operands
     if op.attrs["type"] != "TOTALORDER" or not x.shape.type.is_float:
         return None
@@ -51,10 +51,10 @@ def expand_stochastic_conversions(module: Module) -> bool:
     A value goes away from zero if its random number, as a fraction of its range, is below the part
     that would be cut off. Conversions to floats stay.
     """
-    return rewrite(module, _stochastic, Op.STOCHASTIC_CONVERT)
+    return apply_step(module, _stochastic, Op.STOCHASTIC_CONVERT)
 
 
-def _stochastic(_: Rewriter, op: Instruction) -> Instruction | None:
+def _stochastic(_: StepSweep, op: Instruction) -> Instruction | None:
     x, random = op.operands
     if not op.shape.type.is_integer:
         return None

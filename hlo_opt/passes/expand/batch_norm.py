@@ -11,9 +11,10 @@ from functools import partial
 from hlo_opt.build import make, tuple_of
 from hlo_opt.inference.shapes import parts_of, widest_type
 from hlo_opt.ir import Instruction, Module, Op, Type
-from hlo_opt.passes.rewriter import Rewriter, is_understood, rewrite
 from hlo_opt.passes.simplify.dimensions import others
 from hlo_opt.passes.simplify.terms import apply, broadcast, convert, filled, number, shape_of
+from hlo_opt.passes.sweeps.eligibility import is_understood
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 _add, _subtract = partial(apply, Op.ADD), partial(apply, Op.SUBTRACT)
 _multiply = partial(apply, Op.MULTIPLY)
@@ -22,7 +23,7 @@ _multiply = partial(apply, Op.MULTIPLY)
 class _Features:
     """Goes between the whole array and vectors with an element for each feature."""
 
-    def __init__(self, sweep: Rewriter, op: Instruction) -> None:
+    def __init__(self, sweep: StepSweep, op: Instruction) -> None:
         self.type = widest_type([shape_of(Type.F32), *(each.shape for each in op.operands)])
         self._sweep = sweep
         self._shape = op.operands[0].shape
@@ -57,10 +58,10 @@ class _Features:
 
 def run(module: Module) -> bool:
     opcodes = Op.BATCH_NORM_INFERENCE, Op.BATCH_NORM_TRAINING, Op.BATCH_NORM_GRAD
-    return rewrite(module, _expand, *opcodes, admits=is_understood)
+    return apply_step(module, _expand, *opcodes, admits=is_understood)
 
 
-def _expand(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _expand(sweep: StepSweep, op: Instruction) -> Instruction | None:
     if not op.operands[0].shape.size:
         return None
     features = _Features(sweep, op)

@@ -9,8 +9,8 @@ from hlo_opt.analysis.plumbing import control_computations
 from hlo_opt.build import element, parameter, tuple_of
 from hlo_opt.ir import Computation, Instruction, Module, Op, Type, tuple_shape
 from hlo_opt.passes.control_flow.editor import Editor
-from hlo_opt.passes.rewriter import is_understood
 from hlo_opt.passes.simplify.terms import apply, compare, filled, spread
+from hlo_opt.passes.sweeps.eligibility import is_understood
 
 
 def canonicalize(module: Module) -> bool:

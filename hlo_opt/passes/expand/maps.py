@@ -8,18 +8,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo_opt.ir import Computation, Instruction, Module, Op
-from hlo_opt.passes.rewriter import Rewriter, is_understood, rewrite
 from hlo_opt.passes.simplify.terms import shape_of, spread
+from hlo_opt.passes.sweeps.eligibility import is_understood
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 _MOST_INSTRUCTIONS = 256
 """Without a limit, maps within maps could double the module at each level."""
 
 
 def run(module: Module) -> bool:
-    return rewrite(module, _inline, Op.MAP, admits=is_understood)
+    return apply_step(module, _inline, Op.MAP, admits=is_understood)
 
 
-def _inline(_: Rewriter, op: Instruction) -> Instruction | None:
+def _inline(_: StepSweep, op: Instruction) -> Instruction | None:
     function = op.callees[0]
     return applied(function, op.operands) if is_pointwise(function, op.operands) else None
 

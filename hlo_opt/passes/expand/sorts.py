@@ -9,8 +9,9 @@ from hlo_opt.inference.shapes import one_or_tuple
 from hlo_opt.ir import Computation, Instruction, Module, Op, SliceDim, Type
 from hlo_opt.passes.control_flow.editor import Editor, retupled
 from hlo_opt.passes.expand.maps import applied, is_pointwise
-from hlo_opt.passes.rewriter import Rewriter, is_ordinary, rewrite
 from hlo_opt.passes.simplify.terms import iota, shape_of, slice_of
+from hlo_opt.passes.sweeps.eligibility import is_ordinary
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 
 def expand_top_k(module: Module) -> bool:
@@ -18,7 +19,7 @@ def expand_top_k(module: Module) -> bool:
 
     Run `simplify-sorts` next to drop the iota where nobody reads the indices.
     """
-    return rewrite(module, _top_k, Op.TOPK, Op.CUSTOM_CALL, admits=_is_top_k)
+    return apply_step(module, _top_k, Op.TOPK, Op.CUSTOM_CALL, admits=_is_top_k)
 
 
 def _is_top_k(op: Instruction) -> bool:
@@ -32,7 +33,7 @@ def _is_top_k(op: Instruction) -> bool:
     return False
 
 
-def _top_k(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _top_k(sweep: StepSweep, op: Instruction) -> Instruction | None:
     x = op.operands[0]
     if (comparator := _comparator(sweep, op)) is None:
         return None
@@ -43,7 +44,7 @@ def _top_k(sweep: Rewriter, op: Instruction) -> Instruction | None:
     return tuple_of(slice_of(element(both, index), first) for index in range(2))
 
 
-def _comparator(sweep: Rewriter, op: Instruction) -> Computation | None:
+def _comparator(sweep: StepSweep, op: Instruction) -> Computation | None:
     """The order of values and their indices: a custom call's own, or else the total order."""
     x = op.operands[0]
     types = [x.shape.type] * 2 + [Type.S32] * 2

@@ -8,7 +8,6 @@ from typing import Annotated
 from hlo_opt.build import element, make, tuple_of
 from hlo_opt.ir import Computation, Instruction, Module, Op, Type, WindowDim
 from hlo_opt.passes.expand.maps import applied, is_pointwise
-from hlo_opt.passes.rewriter import Rewriter, rewrite
 from hlo_opt.passes.simplify.facts import combiner
 from hlo_opt.passes.simplify.rules.reductions import IDEMPOTENT, neutral_of
 from hlo_opt.passes.simplify.terms import (
@@ -24,6 +23,7 @@ from hlo_opt.passes.simplify.terms import (
     spread,
 )
 from hlo_opt.passes.spec import between
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 _PADDING = -1
 """The index of what lies outside the array. A scatter skips it."""
@@ -35,10 +35,10 @@ def expand_select_and_scatter(module: Module) -> bool:
     Neither has an order, so overlapping windows may be summed in another, and among elements that
     `select` does not order, such as NaN, another may be chosen.
     """
-    return rewrite(module, _select_and_scatter, Op.SELECT_AND_SCATTER)
+    return apply_step(module, _select_and_scatter, Op.SELECT_AND_SCATTER)
 
 
-def _select_and_scatter(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _select_and_scatter(sweep: StepSweep, op: Instruction) -> Instruction | None:
     (x, source, init), (select, scatter) = op.operands, op.callees
     dims, every = x.shape.dims, tuple(range(x.shape.rank))
     if not dims or max(dims) > Type.S32.range[1] or not is_pointwise(select, [x, x]):
@@ -85,10 +85,10 @@ def reduce_in_stages(
     Each window starts from the initial value, so a `reduce` stays unless it is one operation such
     as `add` or `maximum` and that value may count any number of times.
     """
-    return rewrite(module, partial(_first_stage, window_size), Op.REDUCE)
+    return apply_step(module, partial(_first_stage, window_size), Op.REDUCE)
 
 
-def _first_stage(size: int, _: Rewriter, op: Instruction) -> Instruction | None:
+def _first_stage(size: int, _: StepSweep, op: Instruction) -> Instruction | None:
     x, init = op.operands[:2]
     reduced = op.attrs["dimensions"]
     if op.shape.is_tuple or all(x.shape.dims[dim] <= size for dim in reduced):

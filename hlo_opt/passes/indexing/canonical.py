@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from hlo_opt.build import element, tuple_of
 from hlo_opt.ir import Instruction, Module, Op, Type
-from hlo_opt.passes.rewriter import Rewriter, rewrite
 from hlo_opt.passes.simplify.dimensions import inverse, others
 from hlo_opt.passes.simplify.facts import holds_integers
 from hlo_opt.passes.simplify.terms import (
@@ -20,6 +19,7 @@ from hlo_opt.passes.simplify.terms import (
     shape_of,
     transpose,
 )
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 _KEYS = {
     Op.GATHER: """offset_dims collapsed_slice_dims start_index_map operand_batching_dims
@@ -68,10 +68,10 @@ def remove_batching(module: Module) -> bool:
 
     The indices get a wider type if theirs cannot count the batch.
     """
-    return rewrite(module, _unbatched, Op.GATHER, Op.SCATTER)
+    return apply_step(module, _unbatched, Op.GATHER, Op.SCATTER)
 
 
-def _unbatched(_: Rewriter, op: Instruction) -> Instruction | None:
+def _unbatched(_: StepSweep, op: Instruction) -> Instruction | None:
     old, indices = _Addressing.of(op), _indices(op)
     # XLA's verifier lets a dimension be both batched and indexed, which has no meaning.
     if not old.batching or not set(old.batching).isdisjoint(old.indexed):
@@ -95,7 +95,7 @@ def simplify_gathers(module: Module) -> bool:
     The indices are a matrix with a row for each slice, which counts into the operand's leading
     dimensions in order. No dimension is collapsed or batched, and the slices follow each other.
     """
-    return rewrite(module, _simplified, Op.GATHER)
+    return apply_step(module, _simplified, Op.GATHER)
 
 
 def simplify_scatters(module: Module) -> bool:
@@ -104,10 +104,10 @@ def simplify_scatters(module: Module) -> bool:
     The indices are a matrix with a row for each window, which counts into the operands' leading
     dimensions in order. No dimension is inserted or batched, and the windows follow each other.
     """
-    return rewrite(module, _simplified, Op.SCATTER)
+    return apply_step(module, _simplified, Op.SCATTER)
 
 
-def _simplified(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _simplified(sweep: StepSweep, op: Instruction) -> Instruction | None:
     old, indices = _Addressing.of(op), _indices(op)
     if old.batching:
         return _unbatched(sweep, op)

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from hlo_opt.build import make
 from hlo_opt.ir import Instruction, Module, Op, SliceDim
-from hlo_opt.passes.rewriter import Rewriter, rewrite
 from hlo_opt.passes.simplify.terms import broadcast, number, pick, reshape, slice_of
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 
 def run(module: Module) -> bool:
-    return rewrite(module, _expand, Op.GATHER)
+    return apply_step(module, _expand, Op.GATHER)
 
 
-def _expand(_: Rewriter, op: Instruction) -> Instruction | None:
+def _expand(_: StepSweep, op: Instruction) -> Instruction | None:
     (x, indices), dims = op.operands, op.shape.dims
     sizes, offsets = op.attrs["slice_sizes"], op.attrs["offset_dims"]
     indexed = op.attrs["start_index_map"]

@@ -5,14 +5,15 @@ from __future__ import annotations
 from hlo_opt.inference.shapes import widest_type
 from hlo_opt.ir import ElementType, Instruction, Module, Op
 from hlo_opt.passes.precision.conversions import in_type
-from hlo_opt.passes.rewriter import Rewriter, Step, is_understood, rewrite
 from hlo_opt.passes.simplify.facts import holds_every
 from hlo_opt.passes.simplify.terms import convert
+from hlo_opt.passes.sweeps.eligibility import is_understood
+from hlo_opt.passes.sweeps.steps import Step, StepSweep, apply_step
 
 
 def _rewrite_products(module: Module, step: Step) -> bool:
     opcodes = Op.DOT, Op.RAGGED_DOT, Op.CONVOLUTION
-    return rewrite(module, step, *opcodes, admits=_has_free_types, sets_layouts=True)
+    return apply_step(module, step, *opcodes, admits=_has_free_types, sets_layouts=True)
 
 
 def _has_free_types(op: Instruction) -> bool:
@@ -27,7 +28,7 @@ def widen_operands(module: Module) -> bool:
     return _rewrite_products(module, _with_wide_operands)
 
 
-def _with_wide_operands(_: Rewriter, op: Instruction) -> Instruction | None:
+def _with_wide_operands(_: StepSweep, op: Instruction) -> Instruction | None:
     kind, factors = op.shape.type, op.operands[:2]
     narrow = [x.shape.type for x in factors if x.shape.type is not kind]
     if not narrow or not all(_loses_nothing(kind, each) for each in narrow):
@@ -47,7 +48,7 @@ def narrow_results(module: Module) -> bool:
     return _rewrite_products(module, _with_wide_result)
 
 
-def _with_wide_result(_: Rewriter, op: Instruction) -> Instruction | None:
+def _with_wide_result(_: StepSweep, op: Instruction) -> Instruction | None:
     kind = widest_type([op.shape, *(x.shape for x in op.operands[:2])])
     if kind is op.shape.type:
         return None
@@ -65,13 +66,13 @@ def fold_conversions(module: Module) -> bool:
     return _rewrite_products(module, _with_narrow_operands)
 
 
-def _with_narrow_operands(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _with_narrow_operands(sweep: StepSweep, op: Instruction) -> Instruction | None:
     narrow = {x: _before_widening(sweep, x) for x in op.operands[:2]}
     operands = [*(narrow[x] for x in op.operands[:2]), *op.operands[2:]]
     return None if operands == op.operands else op.clone(operands)
 
 
-def _before_widening(sweep: Rewriter, x: Instruction) -> Instruction:
+def _before_widening(sweep: StepSweep, x: Instruction) -> Instruction:
     moves = sweep.run_of(x, Op.RESHAPE, Op.SLICE, Op.TRANSPOSE)
     widened = moves[-1].operands[0] if moves else x
     if not sweep.sees_through(widened, Op.CONVERT):

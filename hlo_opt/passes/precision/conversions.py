@@ -6,9 +6,9 @@ from math import isfinite
 
 from hlo_opt.build import constant
 from hlo_opt.ir import ElementType, Instruction, Literal, Module, Op
-from hlo_opt.passes.rewriter import Rewriter, rewrite
 from hlo_opt.passes.simplify.facts import holds_every
 from hlo_opt.passes.simplify.terms import convert
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 _MOVES = (Op.CONCATENATE, Op.PAD, Op.RESHAPE, Op.SLICE, Op.TRANSPOSE)
 _LARGEST_CONSTANT = 1024
@@ -21,10 +21,10 @@ def collapse_chains(module: Module) -> bool:
     This changes values on purpose: f32 to bf16 and back no longer rounds at all. A step into a type
     of under 16 bits is a quantization, and stays.
     """
-    return rewrite(module, _collapsed, Op.CONVERT)
+    return apply_step(module, _collapsed, Op.CONVERT)
 
 
-def _collapsed(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _collapsed(sweep: StepSweep, op: Instruction) -> Instruction | None:
     middle = op.operands[0]
     if not sweep.sees_through(middle, Op.CONVERT):
         return None
@@ -40,7 +40,7 @@ def move_conversions(module: Module) -> bool:
     A `convert` that narrows goes before them, and one that widens goes after, unless that would
     leave it or them to be done twice.
     """
-    return rewrite(module, _moved, Op.CONVERT, *_MOVES)
+    return apply_step(module, _moved, Op.CONVERT, *_MOVES)
 
 
 def in_type(move: Instruction, operands: list[Instruction]) -> Instruction:
@@ -50,7 +50,7 @@ def in_type(move: Instruction, operands: list[Instruction]) -> Instruction:
     return new
 
 
-def _moved(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _moved(sweep: StepSweep, op: Instruction) -> Instruction | None:
     if op.opcode is not Op.CONVERT:
         return _widened_late(sweep, op)
     move, kind = op.operands[0], op.shape.type
@@ -61,7 +61,7 @@ def _moved(sweep: Rewriter, op: Instruction) -> Instruction | None:
     return in_type(move, [narrowed[x] for x in move.operands])
 
 
-def _widened_late(sweep: Rewriter, move: Instruction) -> Instruction | None:
+def _widened_late(sweep: StepSweep, move: Instruction) -> Instruction | None:
     converts = [x for x in move.operands if sweep.sees_through(x, Op.CONVERT)]
     kinds = {x.operands[0].shape.type for x in converts}
     if len(kinds) != 1 or sum(sweep.uses[x] for x in set(converts)) > len(converts):

@@ -21,8 +21,9 @@ from hlo_opt.ir import (
     Shape,
     Type,
 )
-from hlo_opt.passes.rewriter import Rewriter, is_understood, mixes_floats, rewrite
 from hlo_opt.passes.simplify.terms import convert
+from hlo_opt.passes.sweeps.eligibility import is_understood, mixes_floats
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 _MOVING = {
     OPCODES[name]
@@ -93,9 +94,9 @@ class _Retyping:
             is_bound = "algorithm" in op.attrs or any(x.shape.is_tuple for x in op.operands)
             return self._source in _types(op) and not is_bound and is_understood(op) and wanted(op)
 
-        return rewrite(self._module, self._step, *opcodes, admits=admits, sets_layouts=True)
+        return apply_step(self._module, self._step, *opcodes, admits=admits, sets_layouts=True)
 
-    def _step(self, _: Rewriter, op: Instruction) -> Instruction | None:
+    def _step(self, _: StepSweep, op: Instruction) -> Instruction | None:
         callees = [each for each in map(self._callee, op.callees) if each]
         if len(callees) < len(op.callees):
             return None

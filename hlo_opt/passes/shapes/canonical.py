@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from hlo_opt.ir import Instruction, Module, Op, SliceDim
-from hlo_opt.passes.rewriter import Rewriter, is_understood, rewrite
 from hlo_opt.passes.simplify.dimensions import ascending, inverse
 from hlo_opt.passes.simplify.rules import load_laws
 from hlo_opt.passes.simplify.simplifier import Simplifier
 from hlo_opt.passes.simplify.terms import broadcast, pick, reshape, slice_of, transpose
+from hlo_opt.passes.sweeps.eligibility import is_understood
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 _SIZE_LAWS = """same_type same_sizes reshape_twice moved_scalar flat_concatenation
 slice_of_everything sliced_concatenation""".split()
@@ -15,10 +16,10 @@ slice_of_everything sliced_concatenation""".split()
 
 def sort_broadcasts(module: Module) -> bool:
     """Replace each `broadcast` whose dimensions do not ascend by one whose do, and a transpose."""
-    return rewrite(module, _sorted_broadcast, Op.BROADCAST)
+    return apply_step(module, _sorted_broadcast, Op.BROADCAST)
 
 
-def _sorted_broadcast(_: Rewriter, op: Instruction) -> Instruction | None:
+def _sorted_broadcast(_: StepSweep, op: Instruction) -> Instruction | None:
     mapping = op.attrs["dimensions"]
     if ascending(mapping):
         return None
@@ -32,10 +33,10 @@ def _sorted_broadcast(_: Rewriter, op: Instruction) -> Instruction | None:
 def split_indices(module: Module) -> bool:
     """Turn the start vector of a `dynamic-slice` or `dynamic-update-slice` into scalars."""
     opcodes = Op.DYNAMIC_SLICE, Op.DYNAMIC_UPDATE_SLICE
-    return rewrite(module, _with_scalar_starts, *opcodes, admits=is_understood)
+    return apply_step(module, _with_scalar_starts, *opcodes, admits=is_understood)
 
 
-def _with_scalar_starts(_: Rewriter, op: Instruction) -> Instruction | None:
+def _with_scalar_starts(_: StepSweep, op: Instruction) -> Instruction | None:
     count = 1 if op.opcode is Op.DYNAMIC_SLICE else 2
     if not op.shape.dims:
         return op.operands[count - 1]

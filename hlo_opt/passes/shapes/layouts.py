@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from hlo_opt.build import element, tuple_of
 from hlo_opt.ir import Instruction, Layout, Module, Op, Shape
-from hlo_opt.passes.rewriter import Rewriter, is_ordinary, rewrite
 from hlo_opt.passes.simplify.dimensions import groups, others, proper
+from hlo_opt.passes.sweeps.eligibility import is_ordinary
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 
 def _is_dense(op: Instruction) -> bool:
@@ -24,10 +25,10 @@ def decompose_reshapes(module: Module) -> bool:
 
     From then on the module's layouts count as final. Tiled layouts stay as they are.
     """
-    return rewrite(module, _as_bitcast, Op.RESHAPE, admits=_is_dense, sets_layouts=True)
+    return apply_step(module, _as_bitcast, Op.RESHAPE, admits=_is_dense, sets_layouts=True)
 
 
-def _as_bitcast(_: Rewriter, op: Instruction) -> Instruction:
+def _as_bitcast(_: StepSweep, op: Instruction) -> Instruction:
     x, shape = op.operands[0], op.shape
     if (reached := _aligned(x.shape, shape)) is None:
         needed = _aligned(shape, x.shape)
@@ -57,10 +58,10 @@ def decompose_reductions(module: Module) -> bool:
 
     Other operands and results that have another layout are copied. Tiled layouts stay as they are.
     """
-    return rewrite(module, _in_one_layout, Op.REDUCE, admits=_is_dense, sets_layouts=True)
+    return apply_step(module, _in_one_layout, Op.REDUCE, admits=_is_dense, sets_layouts=True)
 
 
-def _in_one_layout(_: Rewriter, op: Instruction) -> Instruction | None:
+def _in_one_layout(_: StepSweep, op: Instruction) -> Instruction | None:
     first, wanted = op.operands[0].shape, op.shape.elements
     kept = others(first.rank, op.attrs["dimensions"])
     layout = Layout(tuple(kept.index(dim) for dim in first.layout.minor_to_major if dim in kept))

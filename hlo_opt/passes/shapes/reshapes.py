@@ -7,9 +7,9 @@ constants or broadcasts that can follow. One of the rearranged operands must hav
 from __future__ import annotations
 
 from hlo_opt.ir import OPCODES, Instruction, Module, Op
-from hlo_opt.passes.rewriter import Rewriter, rewrite
 from hlo_opt.passes.simplify.dimensions import ascending, inverse
 from hlo_opt.passes.simplify.terms import pick, redo, reshape, scalar_in, spread, transpose
+from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 _MOST_SWEEPS = 8
 _REARRANGING = (Op.RESHAPE, Op.TRANSPOSE)
@@ -18,12 +18,12 @@ _POINTWISE = [each for each in OPCODES.values() if each.is_elementwise and each 
 
 def run(module: Module) -> bool:
     sweeps = 0  # A move may leave an earlier operation as the only reader of its operand.
-    while sweeps < _MOST_SWEEPS and rewrite(module, _sink, *_POINTWISE):
+    while sweeps < _MOST_SWEEPS and apply_step(module, _sink, *_POINTWISE):
         sweeps += 1
     return sweeps > 0
 
 
-def _sink(sweep: Rewriter, op: Instruction) -> Instruction | None:
+def _sink(sweep: StepSweep, op: Instruction) -> Instruction | None:
     move = next((x for x in op.operands if _is_worth_moving(sweep, x, op)), None)
     if move is None:
         return None
@@ -38,7 +38,7 @@ def _sink(sweep: Rewriter, op: Instruction) -> Instruction | None:
     return moved
 
 
-def _is_worth_moving(sweep: Rewriter, x: Instruction, op: Instruction) -> bool:
+def _is_worth_moving(sweep: StepSweep, x: Instruction, op: Instruction) -> bool:
     if x.opcode not in _REARRANGING or x.shape.dims != op.shape.dims:
         return False
     # Those of constants are what this pass leaves behind.
@@ -46,7 +46,7 @@ def _is_worth_moving(sweep: Rewriter, x: Instruction, op: Instruction) -> bool:
     return is_own and bool(sweep.run_of(x, *_REARRANGING))
 
 
-def _before(sweep: Rewriter, x: Instruction, move: Instruction) -> Instruction | None:
+def _before(sweep: StepSweep, x: Instruction, move: Instruction) -> Instruction | None:
     """What `move` would turn into `x`, if that is to be had for nothing."""
     dims, order = move.operands[0].shape.dims, move.attrs["dimensions"]
     if sweep.sees_through(x, move.opcode):

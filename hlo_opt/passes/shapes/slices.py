@@ -11,9 +11,9 @@ from collections.abc import Hashable
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.layouts import layouts_are_final
 from hlo_opt.ir import Computation, Instruction, Module, Op
-from hlo_opt.passes.joining import recast
-from hlo_opt.passes.rewriter import has_default_layouts, is_ordinary, untouchable
 from hlo_opt.passes.simplify.terms import redo
+from hlo_opt.passes.sweeps.eligibility import has_default_layouts, is_ordinary, untouchable
+from hlo_opt.passes.sweeps.joining import recast
 from hlo_opt.rewrite import remove_unused
 
 

@@ -10,7 +10,7 @@ from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.overwrites import held_by_buffers
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.ir import Computation, Instruction, Module, Op
-from hlo_opt.passes.rewriter import untouchable
+from hlo_opt.passes.sweeps.eligibility import untouchable
 from hlo_opt.rewrite import new_instructions
 
 _SEARCH_STEPS = 1000

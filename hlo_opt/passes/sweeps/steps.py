@@ -1,71 +1,38 @@
-"""The sweep behind the passes that are one local rewrite: expanders, canonicalizers and movers."""
+"""Replacing instructions one at a time, for expanders, canonicalizers and movers.
+
+This is the sweep of `hlo_opt.rewrite` for a single step that may run at any stage of a compilation,
+and so has to respect final layouts, placements and the buffers of a scheduled module.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 
-from hlo_opt.analysis.control import held_by_control_edges
-from hlo_opt.analysis.overwrites import behind, held_by_buffers
 from hlo_opt.analysis.plumbing import PLUMBING
 from hlo_opt.build import parameter
 from hlo_opt.ir import Computation, ElementType, Instruction, Layout, Module, Op, Opcode, post_order
-from hlo_opt.passes.calls.inline import has_binding_labels
 from hlo_opt.passes.cleanup.tuples import forward_element
 from hlo_opt.passes.simplify.terms import shape_of
+from hlo_opt.passes.sweeps.eligibility import (
+    has_default_layouts,
+    is_ordinary,
+    results_of,
+    untouchable,
+)
 from hlo_opt.rewrite import Plan, Rule, Sweep, new_instructions
 
-Step = Callable[["Rewriter", Instruction], Instruction | None]
+Step = Callable[["StepSweep", Instruction], Instruction | None]
 """Like a rule, but it may ask the sweep about other instructions, and have it make callees."""
 
 LONGEST_RUN = 8
 """How many reshapes, transposes and the like in a row a step looks through, to stay linear."""
 
-_SPECIAL = ("backend_config", "result_accuracy", "unknown")
-_CHANGES_TYPE = (Op.CONVERT, Op.BITCAST_CONVERT, Op.STOCHASTIC_CONVERT, Op.DOT, Op.CONVOLUTION)
 _PLACEMENTS = ("manual", "maximal")
 
 
-def is_understood(x: Instruction) -> bool:
-    """Whether `x` is static, in the default memory space, and no more than its opcode says."""
-    if not x.attrs.keys().isdisjoint(_SPECIAL) or has_binding_labels(x):
-        return False
-    leaves = (leaf for each in (x, *x.operands) for _, leaf in each.shape.leaves)
-    return all(leaf.is_array and not (leaf.dynamic or leaf.memory_space) for leaf in leaves)
-
-
-def is_ordinary(x: Instruction) -> bool:
-    """Whether it is understood, has no empty array, and converts no float on the side."""
-    shapes = {each.shape for each in (x, *x.operands)}
-    return not mixes_floats(x) and all(shape.size for shape in shapes) and is_understood(x)
-
-
-def mixes_floats(x: Instruction, exempt: Container[Opcode] = _CHANGES_TYPE) -> bool:
-    """Whether two float types meet. In a variadic operation, each array keeps to its own place."""
-    if x.shape.is_tuple and x.callees:
-        pairs = zip(x.operands, x.shape.elements, strict=False)
-        return any(operand.shape.type is not result.type for operand, result in pairs)
-    kinds = {leaf.type for each in (x, *x.operands) for _, leaf in each.shape.leaves}
-    return sum(kind.is_float for kind in kinds) > 1 and x.opcode not in exempt
-
-
-def has_default_layouts(x: Instruction) -> bool:
-    return all(each.shape is each.shape.plain for each in (x, *x.operands))
-
-
-def untouchable(module: Module, computation: Computation) -> set[Instruction]:
-    """What control edges, or the buffers of a scheduled module, depend on."""
-    return held_by_control_edges(computation) | held_by_buffers(module, computation)
-
-
-def results_of(module: Module, computation: Computation) -> set[Instruction]:
-    """What makes the results of a scheduled computation, which count on buffers of their own."""
-    roots = [computation.root] * module.is_scheduled
-    return {x for x in behind(roots) if x.opcode not in PLUMBING}
-
-
-def rewrite(
+def apply_step(
     module: Module,
     step: Step,
     *opcodes: Opcode,
@@ -79,14 +46,14 @@ def rewrite(
     `sets_layouts` itself.
     """
     uncalled = module.uncalled_computations()
-    if changed := Rewriter(module, step, opcodes, admits, sets_layouts).run_all():
+    if changed := StepSweep(module, step, opcodes, admits, sets_layouts).run_all():
         module.sort_computations()
         module.remove_unreachable_computations(uncalled)
     return changed
 
 
-class Rewriter(Sweep):
-    """See `rewrite`. A tuple that a step returns is taken apart again by its readers."""
+class StepSweep(Sweep):
+    """See `apply_step`. A tuple that a step returns is taken apart again by its readers."""
 
     def __init__(
         self,

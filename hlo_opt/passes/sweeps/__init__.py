@@ -1,0 +1,1 @@
+"""No passes, but what the many that make one kind of local change are built on."""
