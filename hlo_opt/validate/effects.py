@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from hlo_opt.analysis.markers import only_states_sharding
+from hlo_opt.analysis.sharding_markers import only_states_sharding
 from hlo_opt.ir import Computation, Instruction, Op, post_order
 from hlo_opt.validate.change import Change, Difference, Finding
 from hlo_opt.validate.lineage import Lineage

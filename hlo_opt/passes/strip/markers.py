@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from hlo_opt.analysis.markers import only_states_sharding
+from hlo_opt.analysis.sharding_markers import only_states_sharding
 from hlo_opt.build import tuple_of
 from hlo_opt.ir import Computation, Instruction, Module, Op
 from hlo_opt.passes.sweeps.eligibility import results_of, untouchable
