@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from hlo_opt.analysis.targets import FAST_SPACE
+from hlo_opt.analysis.hardware import FAST_SPACE
 from hlo_opt.ir import Instruction, Op
 
 MOVES = frozenset({Op.COPY, Op.SLICE, Op.DYNAMIC_SLICE})

@@ -11,7 +11,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from hlo_opt.analysis.cost import Costs
-from hlo_opt.analysis.targets import FAST_SPACE, Target
+from hlo_opt.analysis.hardware import FAST_SPACE, Target
 from hlo_opt.ir import Instruction
 from hlo_opt.simulate.report import Event
 

@@ -11,8 +11,8 @@ from collections import Counter
 from itertools import accumulate
 
 from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.analysis.hardware import DEFAULT_TARGET, FAST_SPACE, load_target
 from hlo_opt.analysis.liveness import Liveness
-from hlo_opt.analysis.targets import DEFAULT_TARGET, FAST_SPACE, load_target
 from hlo_opt.analysis.transfers import joins_pieces, transfer_of
 from hlo_opt.ir import Index, Instruction, Module, Op
 from hlo_opt.simulate.addresses import BAD_OFFSET, OVER_CAPACITY, FastMemory, offsets_of

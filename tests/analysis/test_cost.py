@@ -2,7 +2,7 @@ import pytest
 
 import hlo_opt
 from hlo_opt.analysis.cost import Costs
-from hlo_opt.analysis.targets import TARGETS, load_target
+from hlo_opt.analysis.hardware import TARGETS, load_target
 from tests.analysis.test_in_place import fusion, window
 from tests.simulate.test_walk import counting_loop, stated
 

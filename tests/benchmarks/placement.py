@@ -17,8 +17,8 @@ from collections import Counter
 from statistics import mean
 
 import hlo_opt
+from hlo_opt.analysis.hardware import TARGETS
 from hlo_opt.analysis.placement import PASS_NAME
-from hlo_opt.analysis.targets import TARGETS
 from hlo_opt.analysis.transfers import MOVES
 from hlo_opt.passes.memory.problem import Limits, Problem
 from hlo_opt.passes.memory.replacement import candidates

@@ -17,7 +17,7 @@ from statistics import geometric_mean
 import numpy as np
 
 import hlo_opt
-from hlo_opt.analysis.targets import DEFAULT_TARGET, load_target
+from hlo_opt.analysis.hardware import DEFAULT_TARGET, load_target
 from hlo_opt.passes.schedule.checkpoint import peaks_of
 from hlo_opt.passes.schedule.exact import best_order
 from hlo_opt.passes.schedule.graph import START, Program

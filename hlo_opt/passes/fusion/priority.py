@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import Annotated, NamedTuple
 
 from hlo_opt.analysis.cost import bytes_read
+from hlo_opt.analysis.hardware import DEFAULT_TARGET, Target, TargetOption, load_target
 from hlo_opt.analysis.in_place import racing_fusion, source_of
 from hlo_opt.analysis.reachability import Reachability
-from hlo_opt.analysis.targets import DEFAULT_TARGET, Target, TargetOption, load_target
 from hlo_opt.analysis.traffic import Reads, add_reads, is_in_order, share_of, whole_read
 from hlo_opt.errors import UsageError
 from hlo_opt.ir import Instruction, Module, Op

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from hlo_opt import build
-from hlo_opt.analysis.targets import FAST_SPACE
+from hlo_opt.analysis.hardware import FAST_SPACE
 from hlo_opt.analysis.transfers import JOIN_PIECES
 from hlo_opt.ir import (
     NO_ATTRS,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import Buffer, Value
-from hlo_opt.analysis.targets import FAST_SPACE
+from hlo_opt.analysis.hardware import FAST_SPACE
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Op

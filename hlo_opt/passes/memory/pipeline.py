@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hlo_opt.analysis.targets import DEFAULT_TARGET, TargetOption, load_target
+from hlo_opt.analysis.hardware import DEFAULT_TARGET, TargetOption, load_target
 from hlo_opt.passes.memory.assignment import CapacityOption
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import Dataflow
-from hlo_opt.analysis.targets import Target
+from hlo_opt.analysis.hardware import Target
 from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.memory.addresses import Addresses

@@ -13,7 +13,7 @@ from itertools import accumulate
 
 from hlo_opt.analysis.control import FORWARDING
 from hlo_opt.analysis.cost import Costs, known_trip_count
-from hlo_opt.analysis.targets import FAST_SPACE, Target
+from hlo_opt.analysis.hardware import FAST_SPACE, Target
 from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op
 

@@ -13,7 +13,7 @@ from typing import Annotated
 
 from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.targets import DEFAULT_TARGET, FAST_SPACE, Target, TargetOption, load_target
+from hlo_opt.analysis.hardware import DEFAULT_TARGET, FAST_SPACE, Target, TargetOption, load_target
 from hlo_opt.ir import DONE_OF, Instruction, Module, Op
 from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
 from hlo_opt.passes.schedule.graph import Graph, Program, Sequenced

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from hlo_opt.analysis.cost import Costs, is_free
-from hlo_opt.analysis.targets import Target
+from hlo_opt.analysis.hardware import Target
 from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.ir import DONE_OF, Instruction, Op
 from hlo_opt.passes.schedule.graph import LARGEST, Graph, Program
