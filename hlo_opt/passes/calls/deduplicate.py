@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 
-from hlo_opt.analysis.identity import Identities
+from hlo_opt.analysis.equal_computations import Identities
 from hlo_opt.ir import CONTROL_FLOW, Computation, Module, post_order
 from hlo_opt.passes.calls.unshare import OWNERS
 

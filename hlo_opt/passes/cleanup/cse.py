@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from operator import attrgetter
 
-from hlo_opt.analysis.identity import Identities
+from hlo_opt.analysis.equal_computations import Identities
 from hlo_opt.analysis.overwrites import held_by_buffers
 from hlo_opt.ir import ASYNC_OPS, Computation, FrozenDict, Instruction, Module, Op
 from hlo_opt.rewrite import Plan, Rule, Sweep

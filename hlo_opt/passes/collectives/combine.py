@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Annotated
 
-from hlo_opt.analysis.identity import Identities
+from hlo_opt.analysis.equal_computations import Identities
 from hlo_opt.build import element
 from hlo_opt.ir import Instruction, Module, Op, Opcode, Sharding, tuple_shape
 from hlo_opt.passes.collectives.groups import exchange_of
