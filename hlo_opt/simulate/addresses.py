@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 
 from hlo_opt.analysis.hardware import FAST_SPACE
-from hlo_opt.analysis.placement import Placement
+from hlo_opt.analysis.placement_report import Placement
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Index, Instruction, Module
 from hlo_opt.simulate.report import Hazard

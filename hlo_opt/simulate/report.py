@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hlo_opt.analysis.placement import Placement
+from hlo_opt.analysis.placement_report import Placement
 from hlo_opt.ir import Instruction, Module
 
 CLEAN = "clean"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from hlo_opt.analysis.placement import PASS_NAME
+from hlo_opt.analysis.placement_report import PASS_NAME
 from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Module, Op

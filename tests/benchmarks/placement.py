@@ -18,7 +18,7 @@ from statistics import mean
 
 import hlo_opt
 from hlo_opt.analysis.hardware import TARGETS
-from hlo_opt.analysis.placement import PASS_NAME
+from hlo_opt.analysis.placement_report import PASS_NAME
 from hlo_opt.analysis.transfers import MOVES
 from hlo_opt.passes.memory.problem import Limits, Problem
 from hlo_opt.passes.memory.replacement import candidates

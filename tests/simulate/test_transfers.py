@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hlo_opt
-from hlo_opt.analysis.placement import Allocation, Placement
+from hlo_opt.analysis.placement_report import Allocation, Placement
 from hlo_opt.simulate import simulate
 
 BYTES = 32 * 32 * 4

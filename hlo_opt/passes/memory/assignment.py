@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 from hlo_opt.analysis.buffers import called
 from hlo_opt.analysis.hardware import DEFAULT_TARGET, TargetOption, load_target
-from hlo_opt.analysis.placement import PASS_NAME, Allocation, Placement
+from hlo_opt.analysis.placement_report import PASS_NAME, Allocation, Placement
 from hlo_opt.errors import UsageError
 from hlo_opt.files import write_text
 from hlo_opt.ir import CONTROL_FLOW, Module, Op, post_order

@@ -1,7 +1,7 @@
 """Modules for the tests of placement, and ways to run and look at them."""
 
 import hlo_opt
-from hlo_opt.analysis.placement import PASS_NAME
+from hlo_opt.analysis.placement_report import PASS_NAME
 from hlo_opt.pipeline.plan import read_plan
 from hlo_opt.pipeline.runner import run_plan
 from hlo_opt.pipeline.validation import Validation

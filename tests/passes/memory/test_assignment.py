@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import hlo_opt
 from hlo_opt.analysis.hardware import TARGETS
-from hlo_opt.analysis.placement import PASS_NAME
+from hlo_opt.analysis.placement_report import PASS_NAME
 from hlo_opt.passes.memory.addresses import Addresses, Part
 from hlo_opt.passes.memory.problem import Limits, Problem
 from hlo_opt.passes.memory.profile import Profile
