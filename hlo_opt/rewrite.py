@@ -8,7 +8,7 @@ from itertools import chain, filterfalse
 from operator import attrgetter
 from typing import NamedTuple
 
-from hlo_opt.analysis.control import held_by_control_edges
+from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.layouts import interchangeable, layouts_are_final
 from hlo_opt.ir import ASYNC_OPS, DONE_OF, Computation, Instruction, Module, Op, Opcode, post_order

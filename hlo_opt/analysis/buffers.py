@@ -18,11 +18,9 @@ from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
+from hlo_opt.analysis.calls import RUNS_CALLEES, arguments, called
 from hlo_opt.analysis.in_place import Place, in_place_pairs
-from hlo_opt.ir import CONTROL_FLOW, Computation, Index, Instruction, Module, Op, Shape, post_order
-
-RUNS_CALLEES = CONTROL_FLOW | {Op.ASYNC_START}
-"""The opcodes whose callees have buffers of their own, unlike fusions and reducers."""
+from hlo_opt.ir import Computation, Index, Instruction, Module, Op, Shape, post_order
 
 
 class Use(NamedTuple):
@@ -87,23 +85,6 @@ def _at(held: Held, index: Index) -> Held:
         assert isinstance(held, tuple)
         held = held[number]
     return held
-
-
-def called(computation: Computation) -> list[Computation]:
-    """What the calls, loops, branches and asynchronous starts of a computation run."""
-    return [
-        callee
-        for each in computation.instructions
-        if each.callees and each.opcode in RUNS_CALLEES
-        for callee in each.callees
-    ]
-
-
-def arguments(caller: Instruction, number: int) -> list[Instruction]:
-    """The operands that become the parameters of callee `number`."""
-    if caller.opcode is Op.CONDITIONAL:
-        return [caller.operands[number + 1]]
-    return caller.operands
 
 
 class Tracer:

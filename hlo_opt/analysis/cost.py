@@ -13,7 +13,7 @@ import re
 from math import ceil, prod
 from typing import NamedTuple
 
-from hlo_opt.analysis.buffers import RUNS_CALLEES
+from hlo_opt.analysis.calls import RUNS_CALLEES
 from hlo_opt.analysis.hardware import FAST_SPACE, Target
 from hlo_opt.analysis.in_place import in_place_pairs, source_of, why_not_in_place
 from hlo_opt.analysis.traffic import (

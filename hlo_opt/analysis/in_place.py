@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from hlo_opt.analysis.control import FORWARDING
+from hlo_opt.analysis.forwarding import FORWARDING
 from hlo_opt.ir import Alias, Computation, Index, Instruction, Op, Shape
 
 Place = tuple[Instruction, Index]

@@ -12,7 +12,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from hlo_opt.analysis.buffers import RUNS_CALLEES, Buffer, Dataflow, Use, Value
+from hlo_opt.analysis.buffers import Buffer, Dataflow, Use, Value
+from hlo_opt.analysis.calls import RUNS_CALLEES
 from hlo_opt.analysis.in_place import may_reuse
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import Computation, Instruction, Op

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from hlo_opt.analysis.forwarding import PLUMBING, behind
 from hlo_opt.analysis.in_place import in_place_pairs
-from hlo_opt.analysis.plumbing import PLUMBING
-from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op, post_order
+from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op
 
 
 def held_by_buffers(module: Module, computation: Computation) -> set[Instruction]:
@@ -33,8 +33,3 @@ def held_by_buffers(module: Module, computation: Computation) -> set[Instruction
                 names.add(each)
     held.update(each for each in behind([computation.root]) if each.opcode is Op.COPY)
     return {each for each in held if each.opcode not in PLUMBING or each.opcode is Op.BITCAST}
-
-
-def behind(ends: list[Instruction]) -> set[Instruction]:
-    """`ends`, and whatever they only hand on."""
-    return set(post_order(ends, lambda each: each.operands if each.opcode in PLUMBING else ()))

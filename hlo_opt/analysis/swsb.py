@@ -13,7 +13,8 @@ from functools import cache
 from itertools import chain, repeat
 
 from hlo_opt.analysis.cluster import HOST_MOVES, target_of
-from hlo_opt.analysis.plumbing import PLUMBING, RESULT_AT, Tree, filled, flatten, forward, unflatten
+from hlo_opt.analysis.forwarding import PLUMBING, RESULT_AT
+from hlo_opt.analysis.trees import Tree, filled, flatten, forward, unflatten
 from hlo_opt.errors import HloError
 from hlo_opt.ir import (
     ASYNC_OPS,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from hlo_opt.analysis.control import held_by_control_edges
+from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.analysis.layouts import layouts_are_final
 from hlo_opt.ir import Computation, FrozenDict, Instruction, Module, Op, Shape
 from hlo_opt.ir.metadata import NO_METADATA, Metadata

@@ -10,7 +10,8 @@ from collections.abc import Hashable
 from itertools import count
 
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.plumbing import REPACKING, Tree, filled, forward, unflatten
+from hlo_opt.analysis.forwarding import REPACKING
+from hlo_opt.analysis.trees import Tree, filled, forward, unflatten
 from hlo_opt.ir import Computation, Instruction, Module, Op
 from hlo_opt.passes.collectives.groups import exchange_of
 from hlo_opt.passes.sweeps.eligibility import results_of, untouchable

@@ -7,7 +7,7 @@ what it is computed from. Inner loops go first, so a value can leave a whole nes
 
 from __future__ import annotations
 
-from hlo_opt.analysis.control import held_by_control_edges
+from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.analysis.overwrites import held_by_buffers
 from hlo_opt.build import element, tuple_of
 from hlo_opt.ir import ASYNC_OPS, CONTROL_FLOW, Attrs, Instruction, Module, Op, post_order

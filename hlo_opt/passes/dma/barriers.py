@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from hlo_opt.analysis.cluster import OUTPUTS
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.plumbing import PLUMBING, Tree, filled, flatten, forward, unflatten
+from hlo_opt.analysis.forwarding import PLUMBING
+from hlo_opt.analysis.trees import Tree, filled, flatten, forward, unflatten
 from hlo_opt.ir import DONE_OF, Computation, Instruction, Op
 from hlo_opt.passes.dma.roles import Role, Roles
 

@@ -8,7 +8,8 @@ import re
 from hlo_opt import build
 from hlo_opt.analysis.cluster import CORE_INDEX, FORALL, OUTPUTS
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.plumbing import PLUMBING, Tree, filled, flatten, forward
+from hlo_opt.analysis.forwarding import PLUMBING
+from hlo_opt.analysis.trees import Tree, filled, flatten, forward
 from hlo_opt.errors import HloError
 from hlo_opt.ir import (
     CONTROL_FLOW,

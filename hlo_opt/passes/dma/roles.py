@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from hlo_opt.analysis.cluster import CORE_INDEX, communicates, target_of
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.plumbing import PLUMBING
+from hlo_opt.analysis.forwarding import PLUMBING
 from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Op, Shape
 
 

@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Annotated, Literal
 
+from hlo_opt.analysis.calls import control_callees, control_computations
 from hlo_opt.analysis.cluster import MAX_CORES
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.plumbing import control_callees, control_computations
 from hlo_opt.analysis.synchronization import synchronizing_pass
 from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, post_order
 from hlo_opt.passes.calls.unshare import copy_with_private_callees

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Annotated
 
-from hlo_opt.analysis.plumbing import control_computations
+from hlo_opt.analysis.calls import control_computations
 from hlo_opt.build import element, parameter, tuple_of
 from hlo_opt.ir import Computation, Instruction, Module, Op, Type, tuple_shape
 from hlo_opt.passes.control_flow.editor import Editor

@@ -13,7 +13,8 @@ from functools import cache
 from operator import attrgetter
 from typing import Annotated
 
-from hlo_opt.analysis.buffers import RUNS_CALLEES, Tracer, Use, Value, called
+from hlo_opt.analysis.buffers import Tracer, Use, Value
+from hlo_opt.analysis.calls import RUNS_CALLEES, called
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.in_place import keeps_order, may_reuse
 from hlo_opt.analysis.reachability import Reachability

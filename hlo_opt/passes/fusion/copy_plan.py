@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlo_opt.analysis.buffers import RUNS_CALLEES, Tracer, Use, Value, arguments
-from hlo_opt.analysis.control import held_by_control_edges
+from hlo_opt.analysis.buffers import Tracer, Use, Value
+from hlo_opt.analysis.calls import RUNS_CALLEES, arguments
+from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.analysis.in_place import in_place_pairs
 from hlo_opt.ir import Computation, Index, Instruction, Op, post_order
 from hlo_opt.passes.fusion.coalescing import Coalescer, Copy, Moment, Version

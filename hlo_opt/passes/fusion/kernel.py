@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from hlo_opt.analysis.control import FORWARDING
 from hlo_opt.analysis.cost import Costs, window_bytes, window_writers
 from hlo_opt.analysis.effects import Effects
+from hlo_opt.analysis.forwarding import FORWARDING
 from hlo_opt.analysis.in_place import in_place_pairs, racing_fusion, source_of
 from hlo_opt.analysis.traffic import (
     Reads,

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from hlo_opt.analysis.buffers import called
+from hlo_opt.analysis.calls import called
 from hlo_opt.analysis.hardware import DEFAULT_TARGET, TargetOption, load_target
 from hlo_opt.analysis.placement_report import PASS_NAME, Allocation, Placement
 from hlo_opt.errors import UsageError

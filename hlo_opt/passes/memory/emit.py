@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from hlo_opt import build
 from hlo_opt.analysis.buffers import Value
-from hlo_opt.analysis.control import FORWARDING
+from hlo_opt.analysis.forwarding import FORWARDING
 from hlo_opt.analysis.hardware import FAST_SPACE
 from hlo_opt.analysis.in_place import Place
-from hlo_opt.analysis.plumbing import Tree, flatten, forward, unflatten
+from hlo_opt.analysis.trees import Tree, flatten, forward, unflatten
 from hlo_opt.ir import Computation, Instruction, Op, post_order, tuple_shape
 from hlo_opt.passes.memory.forms import Forms, Links
 from hlo_opt.passes.memory.plan import Stay, Transfer, in_order

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from hlo_opt.analysis.buffers import Buffer, Dataflow, Value, arguments
+from hlo_opt.analysis.buffers import Buffer, Dataflow, Value
+from hlo_opt.analysis.calls import arguments
 from hlo_opt.analysis.in_place import Place, in_place_pairs, may_reuse
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import ASYNC_OPS, CONTROL_FLOW, DONE_OF, Computation, Instruction, Op

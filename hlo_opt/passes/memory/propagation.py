@@ -6,7 +6,7 @@ elements and bitcasts that hand those arrays on, and the fusions inside.
 
 from __future__ import annotations
 
-from hlo_opt.analysis.control import FORWARDING
+from hlo_opt.analysis.forwarding import FORWARDING
 from hlo_opt.analysis.in_place import source_of
 from hlo_opt.ir import Index, Instruction, Module, Op, Shape, tuple_shape
 

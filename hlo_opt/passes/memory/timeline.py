@@ -11,8 +11,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
-from hlo_opt.analysis.control import FORWARDING
 from hlo_opt.analysis.cost import Costs, known_trip_count
+from hlo_opt.analysis.forwarding import FORWARDING
 from hlo_opt.analysis.hardware import FAST_SPACE, Target
 from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op

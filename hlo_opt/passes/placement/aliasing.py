@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from typing import Annotated, NamedTuple
 
-from hlo_opt.analysis.overwrites import behind
-from hlo_opt.analysis.plumbing import Tree, filled, flatten, forward, unflatten
+from hlo_opt.analysis.forwarding import behind
+from hlo_opt.analysis.trees import Tree, filled, flatten, forward, unflatten
 from hlo_opt.ir import DONE_OF, Alias, Computation, Index, Instruction, Module, Op, Shape
 from hlo_opt.passes.fusion.copy_insertion import needs_copies, restore_copies
 

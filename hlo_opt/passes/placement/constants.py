@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from hlo_opt.analysis.control import held_by_control_edges
+from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.in_place import in_place_pairs
 from hlo_opt.ir import Computation, Instruction, Module, Op

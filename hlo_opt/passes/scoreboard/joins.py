@@ -6,7 +6,8 @@ from functools import reduce
 from typing import TypeVar
 
 from hlo_opt import build
-from hlo_opt.analysis.plumbing import Tree, control_computations, unflatten
+from hlo_opt.analysis.calls import control_computations
+from hlo_opt.analysis.trees import Tree, unflatten
 from hlo_opt.ir import Attrs, Instruction, Module, Op, Shape, Type, post_order
 
 Leaf = TypeVar("Leaf")

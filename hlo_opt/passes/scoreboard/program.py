@@ -6,12 +6,8 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 
 from hlo_opt.analysis import swsb
-from hlo_opt.analysis.plumbing import (
-    Tree,
-    flatten,
-    unflatten,
-)
 from hlo_opt.analysis.swsb import Range, Registers, Unit
+from hlo_opt.analysis.trees import Tree, flatten, unflatten
 from hlo_opt.ir import Computation, Instruction, Module, Op
 from hlo_opt.passes.scoreboard.joins import copied_leaves, copy_at_joins
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 from typing import Annotated, Literal
 
 from hlo_opt.analysis import swsb
-from hlo_opt.analysis.plumbing import control_computations
+from hlo_opt.analysis.calls import control_computations
 from hlo_opt.analysis.synchronization import TOKENS, synchronizing_pass
 from hlo_opt.ir import TOKEN, Attrs, Computation, FrozenDict, Instruction, Module, Op
 from hlo_opt.passes.calls.unshare import unshare_control_flow

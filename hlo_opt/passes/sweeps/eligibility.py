@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from hlo_opt.analysis.control import held_by_control_edges
-from hlo_opt.analysis.overwrites import behind, held_by_buffers
-from hlo_opt.analysis.plumbing import PLUMBING
+from hlo_opt.analysis.control_edges import held_by_control_edges
+from hlo_opt.analysis.forwarding import PLUMBING, behind
+from hlo_opt.analysis.overwrites import held_by_buffers
 from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode
 from hlo_opt.passes.calls.inline import has_binding_labels
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 
-from hlo_opt.analysis.plumbing import PLUMBING
+from hlo_opt.analysis.forwarding import PLUMBING
 from hlo_opt.build import parameter
 from hlo_opt.ir import Computation, ElementType, Instruction, Layout, Module, Op, Opcode, post_order
 from hlo_opt.passes.cleanup.tuples import forward_element

@@ -13,7 +13,7 @@ from typing import Any
 
 from hlo_opt.analysis import cluster
 from hlo_opt.analysis.cluster import site_of, target_of
-from hlo_opt.analysis.plumbing import PLUMBING
+from hlo_opt.analysis.forwarding import PLUMBING
 from hlo_opt.errors import HloError
 from hlo_opt.ir import CONTROL_FLOW, Instruction, Op
 from hlo_opt.simulate.cluster.memory import Later, Site, Write, now, write_of

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from hlo_opt.analysis.plumbing import PLUMBING, RESULT_AT
+from hlo_opt.analysis.forwarding import PLUMBING, RESULT_AT
 from hlo_opt.ir import Instruction, Op
 
 BARRIER = 10

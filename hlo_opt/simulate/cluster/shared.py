@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hlo_opt.analysis import cluster
+from hlo_opt.analysis.calls import control_callees
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.plumbing import control_callees
 from hlo_opt.ir import Instruction, Op, Shape, post_order
 from hlo_opt.simulate.cluster.memory import Meetings, Write
 from hlo_opt.simulate.report import Report, Settings

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import count
 
 from hlo_opt.analysis import swsb
-from hlo_opt.analysis.plumbing import Tree, control_computations, flatten, unflatten
+from hlo_opt.analysis.calls import control_computations
 from hlo_opt.analysis.swsb import Range
+from hlo_opt.analysis.trees import Tree, flatten, unflatten
 from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op
 from hlo_opt.simulate.report import Hazard
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 
 from hlo_opt.analysis import swsb
-from hlo_opt.analysis.plumbing import Tree, flatten, unflatten
 from hlo_opt.analysis.synchronization import TOKENS
+from hlo_opt.analysis.trees import Tree, flatten, unflatten
 from hlo_opt.ir import CONTROL_FLOW, Instruction, Module, Op
 from hlo_opt.simulate.report import Event, Hazard, Report, Settings
 from hlo_opt.simulate.scoreboard.contents import RegisterFile, ResultHomes, Value, homes, joined

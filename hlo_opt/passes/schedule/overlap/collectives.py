@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
 from hlo_opt import build
-from hlo_opt.analysis.plumbing import PLUMBING, control_computations
+from hlo_opt.analysis.calls import control_computations
+from hlo_opt.analysis.forwarding import PLUMBING
 from hlo_opt.errors import UsageError, suggestion
 from hlo_opt.ir import (
     ANNOTATIONS,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from hlo_opt.analysis.buffers import Buffer, Dataflow, Value
-from hlo_opt.analysis.control import held_by_control_edges
+from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.ir import ASYNC_OPS, Computation, Instruction, Op
 from hlo_opt.passes.schedule.graph import Graph, Program
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from hlo_opt.ir import Computation, Instruction, Op
-
-FORWARDING = frozenset({Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.BITCAST})
-"""The opcodes that do no work and only hand a value on."""
+from hlo_opt.analysis.forwarding import FORWARDING
+from hlo_opt.ir import Computation, Instruction
 
 
 def held_by_control_edges(computation: Computation) -> set[Instruction]:

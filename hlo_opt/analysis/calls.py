@@ -1,0 +1,40 @@
+"""Which computations run as programs of their own, and on which operands."""
+
+from __future__ import annotations
+
+from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op, post_order
+
+RUNS_CALLEES = CONTROL_FLOW | {Op.ASYNC_START}
+"""The opcodes whose callees have buffers of their own, unlike fusions and reducers."""
+
+
+def called(computation: Computation) -> list[Computation]:
+    """What the calls, loops, branches and asynchronous starts of a computation run."""
+    return [
+        callee
+        for each in computation.instructions
+        if each.callees and each.opcode in RUNS_CALLEES
+        for callee in each.callees
+    ]
+
+
+def arguments(caller: Instruction, number: int) -> list[Instruction]:
+    """The operands that become the parameters of callee `number`."""
+    if caller.opcode is Op.CONDITIONAL:
+        return [caller.operands[number + 1]]
+    return caller.operands
+
+
+def control_callees(computation: Computation) -> list[Computation]:
+    """What its loops, branches and calls run, with repeats."""
+    return [
+        callee
+        for instruction in computation.instructions
+        if instruction.opcode in CONTROL_FLOW
+        for callee in instruction.callees
+    ]
+
+
+def control_computations(module: Module) -> list[Computation]:
+    """The entry and all that it reaches through loops, branches and calls, callees first."""
+    return post_order([module.entry], control_callees)
