@@ -1,17 +1,15 @@
 """The `hlo-opt` program."""
 
-import gc
 import os
 import sys
 from contextlib import suppress
 
-INTERRUPTED = 130
+from hlo_opt.cli import INTERRUPTED
+from hlo_opt.cli.start_up import prepare_process
 
 
 def main() -> None:
-    # The IR is many small objects without cycles. Looking for cycles among them, and freeing them
-    # one by one at the end, would add half to the time that a dump takes.
-    gc.set_threshold(5_000_000)
+    prepare_process()
     status = 0
     try:
         from hlo_opt.cli.main import command
@@ -24,7 +22,7 @@ def main() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError):
             stream.flush()
-    os._exit(status)
+    os._exit(status)  # Python's own exit would free the IR object by object.
 
 
 if __name__ == "__main__":

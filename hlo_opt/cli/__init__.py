@@ -1,5 +1,8 @@
 """The command line. It reads options and shows results; the work is done elsewhere."""
 
+FAILED, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+"""The exit statuses."""
+
 SUBCOMMANDS: dict[str, str] = {
     "diff": "Compare two modules, whatever their names and order.",
     "extract": "Cut out an instruction or computation, as a module or a picture.",

@@ -11,10 +11,8 @@ from typing import Any
 
 import click
 
-from hlo_opt.cli import SUBCOMMANDS
+from hlo_opt.cli import BAD_USAGE, FAILED, INTERRUPTED, PIPE_CLOSED, SUBCOMMANDS
 from hlo_opt.errors import HloError, HloWarning, UsageError
-
-FAILED, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
 def tell(text: str) -> None:

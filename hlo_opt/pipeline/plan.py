@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lark import Lark, Tree, UnexpectedInput
 
 from hlo_opt.errors import Source, UsageError
-from hlo_opt.lark_files import load_grammar
+from hlo_opt.grammars import load_grammar
 from hlo_opt.passes import Pass, find_pass
 from hlo_opt.pipeline.options import read_options
 
@@ -40,7 +40,7 @@ Plan = list[Step | Repetition]
 
 @cache
 def _parser() -> Lark:
-    return load_grammar("pipeline", ["pipeline"])
+    return load_grammar("pipeline", ["pipeline"])[0]
 
 
 def read_plan(text: str, depth: int = 0) -> Plan:

@@ -62,8 +62,7 @@ class LineReader:
         self._assembler = assembler
         self._parse = parser().parse
         self._pattern = pattern = parser().pattern
-        # The empty alternative makes each match start where the last one ended.
-        self._lines = pattern("LINE", "|").finditer
+        self._line = pattern("LINE").match
         self._names = pattern("OPERAND_NAME").findall
         self._variables = pattern("VARIABLES").match
         self._heads: dict[str, Head] = {}
@@ -99,7 +98,8 @@ class LineReader:
     def _read_lines(self, body: Body, position: int) -> int:
         """Read instructions for as long as each is a usual line; return where that ends."""
         heads, scope, append = self._heads, body.scope, body.instructions.append
-        for line in self._lines(self._text, position):
+        text, match = self._text, self._line
+        while line := match(text, position):
             root, name, result, first, second, others, rest, printed, last, ended = line.groups()
             if ended is None:
                 break
@@ -126,9 +126,7 @@ class LineReader:
                     break
                 if printed:
                     metadata = PrintedMetadata(printed)
-                new = Instruction(
-                    opcode, shape, operands, attrs, callees, name, metadata, line.start()
-                )
+                new = Instruction(opcode, shape, operands, attrs, callees, name, metadata, position)
                 if form:
                     self._assembler.complete(body, new, form)
             except HloError:
@@ -137,7 +135,8 @@ class LineReader:
             append(new)
             if root:
                 body.set_root(new)
-        return line.start()
+            position = line.end()
+        return position
 
     def _read_unusual(self, body: Body, position: int) -> int | None:
         """Read by the rules up to the next usual line, if whole instructions stand before it."""

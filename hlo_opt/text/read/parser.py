@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from lark import UnexpectedInput
 
 from hlo_opt.errors import NOWHERE, HloError
-from hlo_opt.lark_files import load_grammar
+from hlo_opt.grammars import load_grammar
 
 _STARTS = """module content more_computations remainder instructions attribute shape array
     literal number line_parts"""
@@ -20,17 +18,16 @@ class Parser:
     """Parses pieces of a text by any start rule. `rules` has a method for each rule's result."""
 
     def __init__(self, rules: object) -> None:
-        self._lark = load_grammar("hlo", _STARTS.split(), rules)
-        self.pattern = cache(self._pattern)
+        self._lark, patterns = load_grammar("hlo", _STARTS.split(), rules)
+        self.pattern = patterns.__getitem__
         """The regular expression of a terminal."""
-
-    def _pattern(self, terminal: str, suffix: str = "") -> re.Pattern[str]:
-        return re.compile(self._lark.get_terminal(terminal).pattern.to_regexp() + suffix, re.ASCII)
 
     def parse(self, text: str, start: str, base: int = 0) -> Any:
         """Parse all of `text`. An error's position counts from `base`; tokens' do not."""
         try:
             try:
+                if start == "module":
+                    return self._parse_up_to_lines(text)
                 return self._lark.parse(text, start)
             except UnexpectedInput as mistake:
                 raise SyntaxMistake(mistake, text) from None
@@ -38,6 +35,19 @@ class Parser:
             if error.position == NOWHERE:
                 error.position = self._where_it_fails(text, start)
             error.position += base
+            raise
+
+    def _parse_up_to_lines(self, text: str) -> Any:
+        state = self._lark.parse_interactive(text, "module")
+        token = None
+        try:
+            for token in state.iter_parse():
+                if token.type == "LINES":
+                    state.feed_token(token)
+                    break
+            return state.feed_eof(token)
+        except UnexpectedInput as mistake:
+            mistake.interactive_parser = state
             raise
 
     def _where_it_fails(self, text: str, start: str) -> int:

@@ -41,11 +41,10 @@ def _read(source: Source, assembler: Assembler, allow_unknown: bool) -> Module:
     name, attributes = header or ("", [])
     values = read_attributes(attributes, list(HEADER_KEYS), "the header", allow_unknown)
     if isinstance(content, Token):
-        position, content = content.start_pos or 0, None  # It holds a copy of nearly all the text.
-        frames = _read_lines(source.text, position, assembler)
+        frames = _read_lines(source.text, content.start_pos or 0, assembler)
     else:
         frames = _read_content(content, 0, assembler)
-    is_lone = bool(content) and isinstance(content[1], Statement)
+    is_lone = not isinstance(content, Token) and isinstance(content[1], Statement)
     if is_lone:
         name, values = name or "_", values | {"is_scheduled": True}
     computations = assembler.finish()

@@ -1,0 +1,30 @@
+"""Setting up a process that lives for a fraction of a second. The Python API does none of this."""
+
+import gc
+import sys
+from importlib import reload
+from types import ModuleType
+from typing import Any
+
+# click and Lark import these for features that a run seldom uses: a tenth of our start-up.
+_SELDOM_USED = """getpass hashlib linecache pkgutil tempfile tokenize traceback
+    lark.parsers.cyk lark.parsers.xearley"""
+
+
+class _Deferred(ModuleType):
+    """An empty module that fills itself when it is first asked for anything.
+
+    `importlib.util.LazyLoader` would not wait: before Python 3.13, `import` alone sets it off.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        self.__class__ = ModuleType  # type: ignore[assignment]
+        return getattr(reload(self), name)
+
+
+def prepare_process() -> None:
+    # The IR is many small objects without cycles. Looking for cycles among them would add a
+    # quarter to the time that a dump takes.
+    gc.set_threshold(5_000_000)
+    for name in _SELDOM_USED.split():
+        sys.modules.setdefault(name, _Deferred(name))
