@@ -114,17 +114,7 @@ class Attrs(FrozenDict):
     __slots__ = ("__weakref__",)
 
     def __new__(cls, **values: Any) -> "Attrs":
-        kept = {
-            key: value
-            for key, value in values.items()
-            if value is not None and value != DEFAULTS.get(key)
-        }
-        identity = frozenset(kept.items())
-        attrs = _INTERNED.get(identity)
-        if attrs is None:
-            attrs = _INTERNED[identity] = dict.__new__(cls)
-            dict.update(attrs, sorted(kept.items()))
-        return attrs
+        return _interned(values)
 
     def __init__(self, **_values: Any) -> None:
         """`__new__` has filled it in."""
@@ -138,13 +128,25 @@ class Attrs(FrozenDict):
 
     def replace(self, **changes: Any) -> "Attrs":
         """These attributes with some set; None or the default unsets one."""
-        return Attrs(**{**self, **changes})
+        return _interned({**self, **changes})
 
     def without(self, *keys: str) -> "Attrs":
         if self.keys().isdisjoint(keys):
             return self
-        return Attrs(**{key: value for key, value in self.items() if key not in keys})
+        return _interned({key: value for key, value in self.items() if key not in keys})
 
 
-_INTERNED: WeakValueDictionary[frozenset[tuple[str, Any]], Attrs] = WeakValueDictionary()
+_INTERNED: WeakValueDictionary[tuple[tuple[str, Any], ...], Attrs] = WeakValueDictionary()
+
+
+def _interned(values: dict[str, Any]) -> Attrs:
+    kept = [item for item in values.items() if item[1] not in (None, DEFAULTS.get(item[0]))]
+    kept.sort()
+    attrs = _INTERNED.get(identity := tuple(kept))
+    if attrs is None:
+        attrs = _INTERNED[identity] = dict.__new__(Attrs)
+        dict.update(attrs, kept)
+    return attrs
+
+
 NO_ATTRS = Attrs()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import cache
-from typing import NamedTuple
 
-from hlo_opt.ir import OPCODES, Attrs, Computation, Instruction, Module, Op, Opcode, Type
+from hlo_opt.ir import Attrs, Computation, Instruction, Module, Op, Opcode, Type
 from hlo_opt.ir.attributes import HEADER_KEYS
 from hlo_opt.ir.opcodes import CALLEE_KEYS
 from hlo_opt.ir.shape import join_indexed
@@ -22,14 +22,9 @@ _KEYWORDS = frozenset(
 )
 
 
-class _Pieces(NamedTuple):
-    """The text that an opcode and its attributes give, cut where other things go between."""
-
-    opening: str
-    before_callees: str
-    before_edges: str
-    before_metadata: str
-    end: str
+_Pieces = tuple[str, str, str, str, str]
+"""The text that an opcode and its attributes give, cut where the operands, the callees, the
+control edges and the metadata go."""
 
 
 def module_text(module: Module, short: bool = False, shorthand: Choice = as_read) -> str:
@@ -48,9 +43,7 @@ class _Printer:
         self._module = module
         self._short = short
         self._wrapped, self._hidden = shorthands(module, shorthand)
-        self._pieces: dict[tuple[Opcode, Attrs], _Pieces] = {}
-        self._usual: dict[Opcode, dict[Attrs, tuple[str, str, str]]]
-        self._usual = {opcode: {} for opcode in OPCODES.values()}
+        self._pieces: dict[Opcode, dict[Attrs, _Pieces]] = defaultdict(dict)
 
     def text(self) -> str:
         module = self._module
@@ -83,28 +76,25 @@ class _Printer:
 
     def _long_lines(self, computation: Computation, out: list[str]) -> None:
         """Most instructions have up to two operands and no other edges; those take a short cut."""
-        usual, root, wrapped, append = self._usual, computation.root, self._wrapped, out.append
+        known, root, wrapped, append = self._pieces, computation.root, self._wrapped, out.append
         for each in computation.instructions:
             lead = "  ROOT %" if each is root else "  %"
             operands = each.operands
             count = len(operands)
-            if count > 2 or each.callees or each.control_predecessors or each in wrapped:
+            if count > 2 or each.control_predecessors or (wrapped and each in wrapped):
                 append(f"{lead}{each.name} = {self.operation(each, each.metadata.text)}")
                 continue
-            opening, closing, end = usual[each.opcode].get(each.attrs) or self._joined(each)
+            pieces = known[each.opcode].get(each.attrs) or self._cut(each.opcode, each.attrs)
+            opening, before_callees, before_edges, before_metadata, end = pieces
             if count == 1:
                 names = f"%{operands[0].name}"
             else:
                 names = f"%{operands[0].name}, %{operands[1].name}" if count else ""
             append(
-                f"{lead}{each.name} = {each.shape.text}{opening}{names}{closing}"
+                f"{lead}{each.name} = {each.shape.text}{opening}{names}{before_callees}"
+                f"{self._callees(each) if each.callees else ''}{before_edges}{before_metadata}"
                 f"{each.metadata.text}{end}"
             )
-
-    def _joined(self, instruction: Instruction) -> tuple[str, str, str]:
-        opening, *middle, end = self._cut(instruction.opcode, instruction.attrs)
-        joined = self._usual[instruction.opcode][instruction.attrs] = opening, "".join(middle), end
-        return joined
 
     def operation(self, instruction: Instruction, metadata: str) -> str:
         """All of a line after the `=`."""
@@ -145,41 +135,42 @@ class _Printer:
         return "".join([f", {key}={self._name(callee)}" for key, callee in pairs])
 
     def _cut(self, opcode: Opcode, attrs: Attrs) -> _Pieces:
-        if known := self._pieces.get((opcode, attrs)):
-            return known
+        known = self._pieces[opcode]
+        if attrs in known:
+            return known[attrs]
         argument = ""
         if opcode is Op.PARAMETER:
             argument = str(attrs["number"])
         elif opcode is Op.CONSTANT:
             argument = literal_text(attrs["literal"])
-        places, always = _places(opcode)
+        keys = tuple(attrs)
         if (
             opcode is Op.CUSTOM_CALL
-            and "dim_labels" in attrs
-            and not attrs["dim_labels"].input_spatial
+            and (labels := attrs["dim_labels"])
+            and not labels.input_spatial
         ):
-            always = [*always, "window"]  # A call to a convolution has one, even if it is empty.
+            keys += ("window",)  # A call to a convolution has one, even if it is empty.
         parts = [f" {opcode.name}({argument}", ")", "", "", ""]
-        for _, part, key in sorted([places[key] for key in {*always, *attrs} if key in places]):
+        for part, key in _places(opcode, keys):
             parts[part] += attribute_text(key, attrs[key])
-        parts[-1] += "\n"
-        pieces = self._pieces[opcode, attrs] = _Pieces(*parts)
+        known[attrs] = pieces = parts[0], parts[1], parts[2], parts[3], f"{parts[4]}\n"
         return pieces
 
     def _cut_shorthand(self, link: Instruction, wrapped: Instruction) -> _Pieces:
         aliasing, thread = "output_to_operand_aliasing", "async_execution_thread"
-        pieces = self._cut(link.opcode, link.attrs.without(aliasing, thread))
+        outer = self._cut(link.opcode, link.attrs.without(aliasing, thread))
         opening = f" {wrapped.opcode}{link.opcode.name.removeprefix('async')}("
         if link.opcode is not Op.ASYNC_START:
-            return pieces._replace(opening=opening)
+            return opening, *outer[1:]
+        *_, before_edges, before_metadata, end = outer
         own = {key: wrapped.attrs[key] for key in wrapped.opcode.keys if key in wrapped.attrs}
-        inner = self._cut(wrapped.opcode, Attrs(**own))
-        return _Pieces(
+        _, own_first, own_second, own_third, _ = self._cut(wrapped.opcode, Attrs(**own))
+        return (
             opening,
-            f"){_text_of(link.attrs, thread)}{inner.before_callees[1:]}",
-            f"{inner.before_edges}{_text_of(link.attrs, aliasing)}{pieces.before_edges}",
-            pieces.before_metadata + inner.before_metadata,
-            pieces.end,
+            f"){_text_of(link.attrs, thread)}{own_first.removeprefix(')')}",
+            f"{own_second}{_text_of(link.attrs, aliasing)}{before_edges}",
+            before_metadata + own_third,
+            end,
         )
 
 
@@ -188,9 +179,10 @@ def _text_of(attrs: Attrs, *keys: str) -> str:
 
 
 @cache
-def _places(opcode: Opcode) -> tuple[dict[str, tuple[int, int, str]], list[str]]:
-    """Each attribute's rank and field of `_Pieces`; and the attributes that are always printed."""
+def _places(opcode: Opcode, given: tuple[str, ...]) -> list[tuple[int, str]]:
+    """The attributes to print, in order, each with the number of its piece in `_Pieces`."""
     own = [key for key in opcode.keys if key != "result_accuracy"]
+    printed = {*given, *(key for key in own if key not in opcode.optional)}.difference(CALLEE_KEYS)
     cut = next((at for at, key in enumerate(own) if key in CALLEE_KEYS), len(own))
     parts = (
         own[:cut],
@@ -198,9 +190,7 @@ def _places(opcode: Opcode) -> tuple[dict[str, tuple[int, int, str]], list[str]]
         ["statistics", "result_accuracy", "origin"],
         ["backend_config"],
     )
-    ranked = enumerate((part, key) for part, keys in enumerate(parts, 1) for key in keys)
-    places = {key: (rank, part, key) for rank, (part, key) in ranked if key not in CALLEE_KEYS}
-    return places, [key for key in own if key not in opcode.optional]
+    return [(part, key) for part, keys in enumerate(parts, 1) for key in keys if key in printed]
 
 
 @cache
