@@ -87,7 +87,8 @@ class HloError(Exception):
         if self.position == NOWHERE:
             return f"{self.source.name}: error: {self.message}"
         place = f"{self.source.name}:{self.line}:{self.column}"
-        return f"{place}: error: {self.message}\n{self.source.quote(self.position)}"
+        quoted = f"\n{self.source.quote(self.position)}" if self.source.text.strip() else ""
+        return f"{place}: error: {self.message}{quoted}"
 
 
 class UsageError(HloError):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
 from typing import BinaryIO
 
-from hlo_opt.errors import HloError, Source
+from hlo_opt.errors import HloError, Source, UsageError
 
 MAX_BYTES = 1 << 30
 _CHUNK = 1 << 22
@@ -43,6 +43,8 @@ def write_text(path: str, text: str) -> None:
 @contextmanager
 def writing(path: str) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once the block has ended well."""
+    if not path:
+        raise UsageError("the name of the output file is empty")
     try:
         if path == "-":
             sys.stdout.flush()

@@ -38,10 +38,9 @@ def load_grammar(name: str, starts: list[str], rules: object = None) -> Grammar:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     kept = os.path.join(home, "hlo-opt", f"{name}.{sys.implementation.cache_tag}.pickle")
     recipe = f"{sys.version} {lark.__version__} {starts} {dir(rules)} {text}".encode()
-    grammar: Grammar
     with suppress(Exception), open(kept, "rb") as cache:  # A damaged pickle may raise anything.
         if cache.read(len(recipe)) == recipe:
-            grammar = pickle.loads(cache.read())
+            grammar: Grammar = pickle.loads(cache.read())
             return grammar
     parser = lark.Lark(text, parser="lalr", start=starts, transformer=rules, g_regex_flags=re.ASCII)
     patterns = {t.name: re.compile(t.pattern.to_regexp(), re.ASCII) for t in parser.terminals}

@@ -86,6 +86,6 @@ def plant(monkeypatch):
 
     def register(function, **traits):
         row = passes.Pass(function.__name__, function, "planted", **traits)
-        monkeypatch.setitem(passes._table(), row.name.replace("_", "-"), row)
+        monkeypatch.setitem(passes._ADDED, row.name.replace("_", "-"), row)
 
     return register

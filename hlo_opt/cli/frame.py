@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -16,8 +16,9 @@ from hlo_opt.errors import HloError, HloWarning, UsageError
 
 
 def tell(text: str) -> None:
-    """Write a line to standard error."""
-    print(text, file=sys.stderr)
+    """Write a line to standard error. If that fails, the exit status must still be the run's."""
+    with suppress(OSError):
+        print(text, file=sys.stderr)
 
 
 @contextmanager
@@ -41,6 +42,9 @@ def _plain_endings() -> Iterator[None]:
         sys.exit(FAILED)
     except BrokenPipeError:
         sys.exit(PIPE_CLOSED)
+    except OSError as error:  # as when --help goes to a full disk
+        tell(f"error: {error}")
+        sys.exit(FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 
@@ -51,6 +55,7 @@ class MainCommand(click.Command):
     def make_context(
         self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any
     ) -> click.Context:
+        extra["help_option_names"] = ["-h", "--help"]
         with _plain_endings():
             if args and args[0] in SUBCOMMANDS:
                 command: click.Command = import_module(f"hlo_opt.cli.{args[0]}").command

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hlo_opt.cli import FAILED
 from hlo_opt.cli.colour import show_diff
-from hlo_opt.cli.frame import FAILED, tell
+from hlo_opt.cli.frame import tell
 from hlo_opt.pipeline.job import Job
 from hlo_opt.tools.batch import Batch, orphans, pair_files
 from hlo_opt.tools.golden import Verdict
@@ -32,10 +33,7 @@ def run(job: Job, files: Sequence[str], output: str, flags: dict[str, Any]) -> N
         raise click.UsageError("give GOLDEN, then one FILE or more")
     if output != "-" or any(flags[name] for name in _ONLY_FOR_PRINTING):
         raise click.UsageError("-o, --diff, --stats and --print-after-all do not go with GOLDEN")
-    if job.passes:
-        from hlo_opt.pipeline.plan import read_plan
-
-        read_plan(job.passes)  # A mistake in it is told once, not for each file.
+    job.plan()  # A mistake in it is told once, not for each file.
     batch = Batch(job, flags["update"], flags["load"], partial(_observers, flags))
     batch.observers()  # And so is one in a limit.
     if len(inputs) > 1 or golden.endswith("/") or any(map(os.path.isdir, (golden, *inputs))):

@@ -32,7 +32,7 @@ def _files_and_subcommands(_context: click.Context, _argument: click.Parameter, 
     return names or [CompletionItem(typed, "file")]
 
 
-@click.command(cls=MainCommand, context_settings={"help_option_names": ["-h", "--help"]})
+@click.command(cls=MainCommand)
 @click.argument("files", nargs=-1, metavar="FILE", shell_complete=_files_and_subcommands)
 @click.option(
     "--passes",
@@ -109,9 +109,8 @@ def _observers(job: Job, flags: dict[str, Any], stack: ExitStack) -> list[Observ
     if not job.passes:
         return []
     from hlo_opt.cli import watchers
-    from hlo_opt.pipeline.plan import read_plan
 
-    plan = read_plan(job.passes)  # A mistake in it is reported before any input is waited for.
+    plan = job.plan()  # A mistake in it is reported before any input is waited for.
     observers: list[Observer] = []
     if flags["print_after_all"]:
         observers.append(watchers.PrintAfterAll(job))

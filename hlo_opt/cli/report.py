@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from hlo_opt.cli.frame import FAILED, tell
+from hlo_opt.cli import FAILED
+from hlo_opt.cli.frame import tell
 from hlo_opt.errors import UsageError
 from hlo_opt.files import read_source, write_text
 from hlo_opt.pipeline.options import read_size

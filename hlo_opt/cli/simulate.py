@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from hlo_opt.analysis.placement_report import read_placement
-from hlo_opt.cli.frame import FAILED
+from hlo_opt.cli import FAILED
 from hlo_opt.files import read_source, write_text
 from hlo_opt.pipeline.options import read_size
 from hlo_opt.simulate import simulate

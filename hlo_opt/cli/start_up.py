@@ -1,10 +1,12 @@
 """Setting up a process that lives for a fraction of a second. The Python API does none of this."""
 
 import gc
+import os
 import sys
 from importlib import reload
+from io import TextIOWrapper
 from types import ModuleType
-from typing import Any
+from typing import IO, Any
 
 # click and Lark import these for features that a run seldom uses: a tenth of our start-up.
 _SELDOM_USED = """getpass hashlib linecache pkgutil tempfile tokenize traceback
@@ -28,3 +30,17 @@ def prepare_process() -> None:
     gc.set_threshold(5_000_000)
     for name in _SELDOM_USED.split():
         sys.modules.setdefault(name, _Deferred(name))
+    _settle_streams()
+
+
+def _settle_streams() -> None:
+    """Python has None for a closed stream. Data then fails with an OSError; messages are lost."""
+    sys.stdin = sys.stdin or _null_device("r", os.O_WRONLY)
+    sys.stdout = sys.stdout or _null_device("w", os.O_RDONLY)
+    sys.stderr = sys.stderr or _null_device("w", os.O_WRONLY)
+    if isinstance(sys.stderr, TextIOWrapper):  # Paths and names come out as they went in.
+        sys.stderr.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
+def _null_device(mode: str, access: int) -> IO[Any]:
+    return open(os.open(os.devnull, access), mode)

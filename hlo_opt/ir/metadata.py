@@ -116,12 +116,9 @@ class FrameTables:
         if not 0 < row <= len(self.locations):
             return None
         at = self.locations[row - 1]
-        if 0 < at.file_name_id <= len(self.files) and 0 < at.function_name_id <= len(
-            self.functions
-        ):
-            return Call(
-                self.files[at.file_name_id - 1], self.functions[at.function_name_id - 1], at
-            )
+        file, function = at.file_name_id, at.function_name_id
+        if 0 < file <= len(self.files) and 0 < function <= len(self.functions):
+            return Call(self.files[file - 1], self.functions[function - 1], at)
         return None
 
     def trace(self, frame_id: int) -> list[Call]:

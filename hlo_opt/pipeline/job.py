@@ -12,6 +12,7 @@ from hlo_opt.text.read.reader import read_module
 from hlo_opt.text.write.styles import PrintOptions, print_module
 
 if TYPE_CHECKING:
+    from hlo_opt.pipeline.plan import Plan
     from hlo_opt.pipeline.runner import Observer
 
 
@@ -24,6 +25,14 @@ class Job(NamedTuple):
     verify: bool = True
     split: bool = False
     allow_unknown_attributes: bool = False
+
+    def plan(self) -> Plan:
+        """The steps of `passes`. A job holds only their text, so that it can go to a worker."""
+        if not self.passes:
+            return []
+        from hlo_opt.pipeline.plan import read_plan
+
+        return read_plan(self.passes)
 
     def run(self, source: Source, observers: Sequence[Observer] = ()) -> str:
         pieces = split_modules(source) if self.split else [source]
@@ -38,13 +47,11 @@ class Job(NamedTuple):
         def read() -> Module:
             return read_module(source, self.allow_unknown_attributes)
 
-        if not self.passes:
-            return read()
-        from hlo_opt.pipeline.plan import read_plan
+        plan, module = self.plan(), read()
+        if not plan:
+            return module
         from hlo_opt.pipeline.runner import run_plan
 
-        plan = read_plan(self.passes)
-        module = read()
         # An observer is shown each pass's result, so each must be well formed.
         is_shown = any(each.reads_module for each in observers)
         run_plan(plan, module, self.verify, observers, None if is_shown else read)

@@ -138,6 +138,26 @@ def test_a_closed_pipe_ends_quietly(path):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("$0 >&-", 1, "<stdout>: error: cannot write it: Bad file descriptor\n"),
+        ("- <&-", 1, "<stdin>: error: cannot read it: Bad file descriptor\n"),
+        ("--help >&-", 1, "error: [Errno 9] Bad file descriptor\n"),
+        ("--passes=dec $0 2>&-", 2, ""),
+        ("--passes=dce --stats $0 2>&- >/dev/null", 0, ""),
+        ("$0 -o ''", 2, "error: the name of the output file is empty\n"),
+        ("/dev/null", 1, "/dev/null:1:1: error: there is no HLO here: the input is empty\n"),
+        ("нет", 1, "нет: error: cannot read it: No such file or directory\n"),
+    ],
+)
+def test_odd_streams_and_paths_in_an_ascii_locale(path, words, status, message):
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = ["sh", "-c", f'"$@" {words}', path, *PROGRAM]
+    done = subprocess.run(command, capture_output=True, env=os.environ | plain)
+    assert (done.returncode, done.stdout, done.stderr.decode()) == (status, b"", message)
+
+
 def test_an_interrupt_ends_quietly():
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*PROGRAM, "-"], **pipes) as process:
@@ -190,7 +210,20 @@ def test_reading_and_printing_import_nothing_heavy(path):
     )
     imported = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
     assert "lark" in imported
-    assert imported.isdisjoint({"numpy", "rich", "hlo_opt.passes", "hlo_opt.verify"})
+    assert imported.isdisjoint({"numpy", "rich", "shutil", "hlo_opt.passes", "hlo_opt.verify"})
+
+
+def test_a_deferred_module_works_once_it_is_used():
+    script = """if True:
+        import sys
+        from hlo_opt.cli.start_up import prepare_process
+        prepare_process()
+        import tempfile
+        print("shutil" in sys.modules)
+        from tempfile import gettempdir
+        print("shutil" in sys.modules, gettempdir is tempfile.gettempdir)"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "True", "True"]
 
 
 @pytest.mark.parametrize(

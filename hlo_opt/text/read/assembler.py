@@ -10,14 +10,8 @@ from hlo_opt.ir import Computation, Instruction, Literal, Op, Opcode, Shape, pos
 from hlo_opt.ir.names import Names
 from hlo_opt.ir.shape import MAX_NESTING
 from hlo_opt.text.read.forms import Form, Forms, check_arity, find_opcode
-from hlo_opt.text.read.syntax import (
-    Attribute,
-    Definition,
-    Operation,
-    Reference,
-    Statement,
-    typed_literal,
-)
+from hlo_opt.text.read.syntax import Definition, Operation, Reference, Statement, parser
+from hlo_opt.text.values.attributes import Attribute
 from hlo_opt.text.values.literals import static_plain
 from hlo_opt.text.values.words import clipped, refusal
 
@@ -64,9 +58,8 @@ class Body:
             raise HloError(f"{clipped(stem)} is not defined at this point of '{self.name}'{hint}")
         found = self.scope[stem]
         for number in path:
-            if not (number.isdigit() and len(number) < 19 and found.shape.is_tuple) or int(
-                number
-            ) >= len(found.shape.elements):
+            count = len(found.shape.elements) if found.shape.is_tuple else 0
+            if not (number.isdigit() and len(number) < 19 and int(number) < count):
                 raise HloError(f"{clipped(stem)} has no element {clipped(number)}")
             stem = f"{stem}#{number}"
             if stem not in self.implied:
@@ -270,7 +263,7 @@ def own_argument(opcode: Opcode, shape: Shape, argument: Any, label: str) -> dic
     """What a parameter or a constant has in its parentheses, as an attribute."""
     if opcode is Op.PARAMETER:
         return {"number": int(argument)}
-    return {"literal": typed_literal(static_plain(shape), argument, label)}
+    return {"literal": parser().read_literal(static_plain(shape), argument, label)}
 
 
 def _infer(opcode: Opcode, operands: list[Instruction], form: Form) -> Shape:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from hlo_opt.errors import HloError, Source
-from hlo_opt.text.read.parser import SyntaxMistake
+from hlo_opt.text.parser import SyntaxMistake
 from hlo_opt.text.values.words import clipped
 
 _MEANINGS = {

@@ -23,8 +23,7 @@ from hlo_opt.ir import (
     Type,
 )
 from hlo_opt.ir.opcodes import ANY, CALLEE_KEYS
-from hlo_opt.text.read.syntax import Attribute
-from hlo_opt.text.values.attributes import read_value
+from hlo_opt.text.values.attributes import Attribute, read_value
 from hlo_opt.text.values.words import clipped, refusal
 
 _COMMON = (*ANNOTATIONS, "metadata", "control-predecessors")

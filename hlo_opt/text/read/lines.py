@@ -7,6 +7,7 @@ whole, so this file words no error of its own.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from lark import Token
@@ -23,11 +24,12 @@ from hlo_opt.ir import (
     Shape,
     SliceDim,
 )
+from hlo_opt.text.parser import SyntaxMistake
 from hlo_opt.text.read.assembler import Assembler, Body, own_argument
 from hlo_opt.text.read.forms import Form, find_opcode
 from hlo_opt.text.read.metadata import PrintedMetadata
-from hlo_opt.text.read.parser import SyntaxMistake
-from hlo_opt.text.read.syntax import Attribute, parser, read_array
+from hlo_opt.text.read.syntax import parser
+from hlo_opt.text.values.attributes import Attribute
 
 Tail = tuple[Attrs, tuple[Computation, ...], Metadata, Form | None]
 """What follows the operands: a form's first fields, then the form if it leaves more to do."""
@@ -70,6 +72,7 @@ class LineReader:
         self._templates: dict[tuple[Any, ...], Tail] = {}
         self._attributes: dict[str, Attribute] = {}
         self._keys: dict[str, Token] = {}
+        self._metadata = cache(PrintedMetadata)
 
     def read(self, position: int) -> int:
         """Read computations for as long as each heading has a line; return where that ends."""
@@ -98,7 +101,7 @@ class LineReader:
     def _read_lines(self, body: Body, position: int) -> int:
         """Read instructions for as long as each is a usual line; return where that ends."""
         heads, scope, append = self._heads, body.scope, body.instructions.append
-        text, match = self._text, self._line
+        text, match, shared_metadata = self._text, self._line, self._metadata
         while line := match(text, position):
             root, name, result, first, second, others, rest, printed, last, ended = line.groups()
             if ended is None:
@@ -125,7 +128,7 @@ class LineReader:
                 if arity != len(operands) and arity >= 0:
                     break
                 if printed:
-                    metadata = PrintedMetadata(printed)
+                    metadata = shared_metadata(printed)
                 new = Instruction(opcode, shape, operands, attrs, callees, name, metadata, position)
                 if form:
                     self._assembler.complete(body, new, form)
@@ -166,7 +169,7 @@ class LineReader:
         return names[0], names[1] if names[1:] else None, others, rest[position:]
 
     def _shape(self, text: str) -> Shape:
-        return read_array(text) if text[-1] in "]}" else self._parse(text, "shape")
+        return parser().read_array(text) if text[-1] in "]}" else self._parse(text, "shape")
 
     def _head(self, result: str) -> Head:
         text, _, name = result.rpartition(" ")

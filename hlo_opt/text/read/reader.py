@@ -11,12 +11,12 @@ from hlo_opt.ir import Attrs, Index, Module, Shape, Signature
 from hlo_opt.ir.attributes import HEADER_KEYS
 from hlo_opt.ir.metadata import FrameTables
 from hlo_opt.ir.shape import row_major
+from hlo_opt.text.parser import SyntaxMistake
 from hlo_opt.text.read.assembler import Assembler, Body
 from hlo_opt.text.read.dialects import tidied, without_log
 from hlo_opt.text.read.forms import read_attributes
 from hlo_opt.text.read.lines import LineReader
 from hlo_opt.text.read.metadata import PrintedTables
-from hlo_opt.text.read.parser import SyntaxMistake
 from hlo_opt.text.read.syntax import Operation, Reference, Statement, parser
 from hlo_opt.text.values.words import refusal
 

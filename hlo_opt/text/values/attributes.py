@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
+
+from lark import Token
 
 from hlo_opt.errors import HloError
-from hlo_opt.ir import Alias, Signature
-from hlo_opt.ir.shape import join_indexed
+from hlo_opt.ir import Alias, FrozenDict, Metadata, Signature
+from hlo_opt.ir.shape import MAX_NESTING, join_indexed
 from hlo_opt.ir.strings import quote
+from hlo_opt.text.parser import Parser
 from hlo_opt.text.values import devices, geometry, records
 from hlo_opt.text.values.literals import shaped_literal_text
-from hlo_opt.text.values.words import clipped, opaque_text, read_string, real_text, refusal
+from hlo_opt.text.values.records import Record, read_metadata
+from hlo_opt.text.values.words import (
+    clipped,
+    ints_text,
+    opaque_text,
+    read_ints,
+    read_string,
+    real_text,
+    refusal,
+)
 
-if TYPE_CHECKING:
-    from lark import Token
+Attribute = tuple[Token, Any]
+"""A key, with its `=`, and the value."""
 
 _DOT_ALGORITHMS = """any_f8_any_f8_f32 any_f8_any_f8_f32_fast_accum f16_f16_f16 f16_f16_f32
     bf16_bf16_bf16 bf16_bf16_f32 bf16_bf16_f32_x3 bf16_bf16_f32_x6 bf16_bf16_f32_x9 tf32_tf32_f32
@@ -38,6 +51,85 @@ WORDS = {
     "operand_precision": "default high highest",
 }
 """The values of each enumeration, as they are printed. They are read in any case."""
+
+
+class AttributeRules(Parser):
+    """What the rules of the grammar's section on attributes build."""
+
+    def attribute(self, parts: list[Any]) -> Attribute:
+        return parts[0], parts[1]
+
+    unknown_attribute = attribute
+
+    def printed_ints(self, parts: list[Token]) -> tuple[int, ...]:
+        return read_ints(parts[0][1:-1])
+
+    def ints(self, parts: list[Token]) -> tuple[int, ...]:
+        return tuple(map(int, parts))
+
+    def int_lists(self, parts: list[Any]) -> tuple[Any, ...]:
+        return tuple(parts)
+
+    shapes = int_lists
+
+    def bools(self, parts: list[Token]) -> tuple[bool, ...]:
+        return tuple(word == "true" for word in self.pattern("BOOL").findall(parts[0]))
+
+    one_bool = bools
+
+    def names(self, parts: list[Any]) -> list[Any]:
+        return parts
+
+    inline_computation = nested = names
+
+    def record(self, parts: list[Any]) -> Record:
+        return list(zip(parts[::2], parts[1::2], strict=True))
+
+    def records(self, parts: list[Record]) -> tuple[Metadata, ...]:
+        return tuple(map(read_metadata, parts))
+
+    def aliases(self, parts: list[Token]) -> tuple[Alias, ...]:
+        @cache
+        def index(text: str) -> tuple[int, ...]:
+            return tuple(map(int, text.replace(",", " ").split()))
+
+        rows = self.pattern("ALIAS").findall("".join(parts))
+        return tuple(Alias(index(a), int(n), index(b), kind == "must") for a, n, b, kind in rows)
+
+    def labels(self, parts: list[tuple[str, str]]) -> FrozenDict:
+        return FrozenDict(sorted(dict(parts).items()))
+
+    def label(self, parts: list[Any]) -> tuple[str, str]:
+        key, value = parts
+        return key[:-1], read_string(value) if isinstance(value, Token) else value
+
+    def origin(self, parts: list[Any]) -> str:
+        return f"{{{parts[0] or '()'}}}"
+
+    def origin_array(self, parts: list[Any]) -> str:
+        name, index = parts
+        words = [quote(read_string(name)) if name else "", index and f"{{{ints_text(index)}}}"]
+        return f"{{{' '.join(filter(None, words))}}}"
+
+    def origin_tuple(self, parts: list[str]) -> str:
+        if any(part.startswith("(" * MAX_NESTING) for part in parts):
+            raise HloError(f"tuples nest at most {MAX_NESTING} deep")
+        return f"({', '.join(parts)})"
+
+    def opaque(self, parts: list[Any]) -> str:
+        pieces: list[str] = []
+        waiting: list[Any] = [parts]
+        while waiting:
+            part = waiting.pop()
+            if isinstance(part, list):
+                pieces.append("{")
+                waiting += ["}", *reversed(part)]
+            else:
+                pieces.append(part)
+        return "".join(pieces)
+
+    def unknown_value(self, parts: list[str]) -> str:
+        return str(parts[0])
 
 
 def _word(key: str, token: Token) -> str | None:
@@ -71,7 +163,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "epsilon": _epsilon,
     "source_target_pairs": _pairs,
     "dim_labels": geometry.read_dim_labels,
-    "metadata": records.read_metadata,
+    "metadata": read_metadata,
     "statistics": records.read_statistics,
     "result_accuracy": records.read_accuracy,
     "sparsity_config": records.read_sparsity,

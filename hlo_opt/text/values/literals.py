@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from lark import Token
 
 from hlo_opt.errors import HloError, HloWarning
 from hlo_opt.ir import ElementType, Literal, Shape, Type, array_shape
 from hlo_opt.ir.floats import FloatFormat
+from hlo_opt.text.parser import Parser
+from hlo_opt.text.values.shapes import shallow
 from hlo_opt.text.values.words import clipped
 
 
@@ -25,32 +28,55 @@ ELIDED = ...
 """What `{...}` is read as. A scalar is read as its word, and braces as a list."""
 
 
-def read_literal(shape: Shape, syntax: Any, label: str, is_scalar: Callable[[str], Any]) -> Literal:
-    """Give the parsed value its type. `label` names it if it is unknown."""
-    if not shape.is_array and not shape.is_tuple:
-        raise HloError(f"a constant cannot have the type {shape}")
-    if syntax is ELIDED and shape.size and (shape.dims or shape.is_tuple):
-        return Literal.unknown(shape, label)
-    if shape.is_tuple:
-        parts = [ELIDED] * len(shape.elements) if syntax is ELIDED else None
-        parts = syntax.parts if isinstance(syntax, Group) else parts
-        if parts is None or len(parts) != len(shape.elements):
-            raise HloError(f"expected {len(shape.elements)} values in parentheses for {shape}")
-        numbered = enumerate(zip(shape.elements, parts, strict=True))
-        return Literal.of_tuple(
-            [read_literal(each, part, f"{label}#{n}", is_scalar) for n, (each, part) in numbered]
-        )
-    if shape.dims and isinstance(syntax, str):
-        return _first_element_only(
-            shape, read_literal(array_shape(shape.type), syntax, "", is_scalar)
-        )
-    words = [] if syntax is ELIDED and shape.dims else _flatten(shape, syntax)
-    patterns = {}
-    for word in dict.fromkeys(words):
-        if not is_scalar(word):
-            raise HloError(f"{clipped(word)} is not a number")
-        patterns[word] = _pattern(shape.type.component, word)
-    return Literal.of_patterns(shape, list(map(patterns.__getitem__, words)))
+class LiteralRules(Parser):
+    """What the rules of the grammar's section on literals build."""
+
+    def ROW(self, token: Token) -> list[str]:
+        return token[1:-1].replace(",", " ").split()
+
+    def ELIDED(self, _token: Token) -> Any:
+        return ELIDED
+
+    def rows(self, parts: list[Any]) -> list[Any]:
+        return parts
+
+    def literal_tuple(self, parts: list[Any]) -> Group:
+        return Group(parts)
+
+    def shaped_literal(self, parts: list[Any]) -> Literal:
+        return self.read_literal(parts[0], parts[1], "literal")
+
+    def shaped_tuple(self, parts: list[Literal]) -> Literal:
+        literal = Literal.of_tuple(parts)
+        shallow(literal.shape)
+        return literal
+
+    def read_literal(self, shape: Shape, syntax: Any, label: str) -> Literal:
+        """Give the parsed value its type. `label` names it if it is unknown."""
+        if not shape.is_array and not shape.is_tuple:
+            raise HloError(f"a constant cannot have the type {shape}")
+        if syntax is ELIDED and shape.size and (shape.dims or shape.is_tuple):
+            return Literal.unknown(shape, label)
+        if shape.is_tuple:
+            parts = [ELIDED] * len(shape.elements) if syntax is ELIDED else None
+            parts = syntax.parts if isinstance(syntax, Group) else parts
+            if parts is None or len(parts) != len(shape.elements):
+                raise HloError(f"expected {len(shape.elements)} values in parentheses for {shape}")
+            numbered = enumerate(zip(shape.elements, parts, strict=True))
+            return Literal.of_tuple(
+                [self.read_literal(each, part, f"{label}#{n}") for n, (each, part) in numbered]
+            )
+        if shape.dims and isinstance(syntax, str):
+            return _first_element_only(
+                shape, self.read_literal(array_shape(shape.type), syntax, "")
+            )
+        words = [] if syntax is ELIDED and shape.dims else _flatten(shape, syntax)
+        patterns, is_scalar = {}, self.pattern("SCALAR").fullmatch
+        for word in dict.fromkeys(words):
+            if not is_scalar(word):
+                raise HloError(f"{clipped(word)} is not a number")
+            patterns[word] = _pattern(shape.type.component, word)
+        return Literal.of_patterns(shape, list(map(patterns.__getitem__, words)))
 
 
 def _first_element_only(shape: Shape, first: Literal) -> Literal:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from lark import UnexpectedInput
+from lark import Lark, UnexpectedInput
 
 from hlo_opt.errors import NOWHERE, HloError
 from hlo_opt.grammars import load_grammar
@@ -13,14 +15,25 @@ from hlo_opt.grammars import load_grammar
 _STARTS = """module content more_computations remainder instructions attribute shape array
     literal number line_parts"""
 
+Rules = TypeVar("Rules", bound="Parser")
+
 
 class Parser:
-    """Parses pieces of a text by any start rule. `rules` has a method for each rule's result."""
+    """Parses pieces of a text by any start rule.
 
-    def __init__(self, rules: object) -> None:
-        self._lark, patterns = load_grammar("hlo", _STARTS.split(), rules)
-        self.pattern = patterns.__getitem__
-        """The regular expression of a terminal."""
+    Subclasses add a method for each rule or terminal, which Lark calls with what it has read.
+    """
+
+    _lark: Lark
+    pattern: Callable[[str], re.Pattern[str]]
+    """The regular expression of a terminal."""
+
+    @classmethod
+    def load(cls: type[Rules]) -> Rules:
+        lark, patterns = load_grammar("hlo", _STARTS.split(), cls())
+        rules = cast(Rules, lark.options.transformer)  # A parser from the cache brings its own.
+        rules._lark, rules.pattern = lark, patterns.__getitem__
+        return rules
 
     def parse(self, text: str, start: str, base: int = 0) -> Any:
         """Parse all of `text`. An error's position counts from `base`; tokens' do not."""
@@ -38,7 +51,8 @@ class Parser:
             raise
 
     def _parse_up_to_lines(self, text: str) -> Any:
-        state = self._lark.parse_interactive(text, "module")
+        """Parse a module, and stop at the token LINES: the line reader takes over there."""
+        state: Any = self._lark.parse_interactive(text, "module")
         token = None
         try:
             for token in state.iter_parse():

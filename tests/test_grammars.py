@@ -1,0 +1,25 @@
+"""The parsers that are kept on disk."""
+
+import pytest
+from lark import UnexpectedInput
+
+from hlo_opt.grammars import load_grammar
+
+
+def test_a_kept_parser_reads_as_a_new_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    new, new_patterns = load_grammar("pipeline", ["pipeline"])
+    monkeypatch.setattr("re._compile", None)  # The kept one compiles nothing.
+    kept, kept_patterns = load_grammar("pipeline", ["pipeline"])
+    text = "a{b='c d'},fix(e)"
+    tree, found = kept.parse(text), kept_patterns["VALUE"].findall(text)
+    monkeypatch.undo()
+    assert (tree, found) == (new.parse(text), new_patterns["VALUE"].findall(text))
+    with pytest.raises(UnexpectedInput):
+        kept.parse("a{")
+
+
+def test_a_kept_parser_is_not_used_for_other_start_rules(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    load_grammar("pipeline", ["pipeline"])
+    assert load_grammar("pipeline", ["option"])[0].parse("a=1").children == ["a", "1"]
