@@ -10,7 +10,7 @@ from hlo_opt.cli.budget import read_budget
 from hlo_opt.errors import HloWarning
 from hlo_opt.files import read_source, write_text
 from hlo_opt.interpret import Budget, Interpreter, OverBudget, random_device_arguments
-from hlo_opt.interpret.archive import named_results, read_arguments, write_results
+from hlo_opt.interpret.npz import named_results, read_arguments, write_results
 from hlo_opt.interpret.summary import summary
 from hlo_opt.text.read.reader import read_module
 from hlo_opt.verify import verify

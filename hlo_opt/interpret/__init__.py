@@ -1,8 +1,8 @@
 """The interpreter, on numpy. `docs/interpreter.md` says what it does where HLO leaves a choice."""
 
+from hlo_opt.analysis.device_groups import Grid, device_grid
 from hlo_opt.interpret.arguments import random_arguments, random_device_arguments, random_value
 from hlo_opt.interpret.budget import Budget
-from hlo_opt.interpret.devices import Grid, device_grid
 from hlo_opt.interpret.errors import CannotRun, OverBudget
 from hlo_opt.interpret.interpreter import Execution, Interpreter, evaluate
 from hlo_opt.interpret.machine import Effect

@@ -7,11 +7,17 @@ from functools import cache
 
 import numpy as np
 
+from hlo_opt.analysis.device_groups import Grid, changes_view, device_grid
 from hlo_opt.errors import HloError
-from hlo_opt.interpret.conversion import convert, widen
-from hlo_opt.interpret.devices import Grid, changes_view, device_grid
-from hlo_opt.interpret.elementwise import make_complex
-from hlo_opt.interpret.values import Array, Value, build_value, dtype_of, working_dtype
+from hlo_opt.interpret.conversion import convert, make_complex, widen
+from hlo_opt.interpret.values import (
+    Array,
+    Value,
+    build_value,
+    dtype_of,
+    is_from_ml_dtypes,
+    working_dtype,
+)
 from hlo_opt.ir import UNBOUNDED, ElementType, Index, Instruction, Module, Shape, Type
 
 TURNS = 12
@@ -58,20 +64,7 @@ def random_array(
 def _special_values(kind: ElementType) -> Array:
     if kind.format:
         largest, least = kind.format.decode(kind.format.largest), kind.format.decode(1)
-        floats = [
-            0.0,
-            -0.0,
-            0.0,
-            -0.0,
-            np.inf,
-            -np.inf,
-            np.nan,
-            1.0,
-            -1.0,
-            largest,
-            -largest,
-            least,
-        ]
+        floats = [*[0.0, -0.0] * 2, np.inf, -np.inf, np.nan, 1.0, -1.0, largest, -largest, least]
         with np.errstate(all="ignore"):
             return convert(np.array(floats), kind)
     low, high = kind.range
@@ -109,9 +102,7 @@ def random_device_arguments(
         def leaf(index: Index, shape: Shape) -> Array:
             replica, partition = divmod(device, grid.partitions)
             across_replicas, across_partitions = _is_replicated(parameter, places[index])
-            if (
-                not shape.dims and not shape.type.format
-            ):  # Devices must agree on trips and branches.
+            if not (shape.dims or shape.type.format):  # Devices must agree on trips and branches.
                 across_replicas = across_partitions = True
             replica *= not across_replicas
             partition *= not (across_partitions or is_global)
@@ -173,7 +164,7 @@ def _checked_array(value: Value, shape: Shape, name: str) -> Array:
         raise HloError(f"{wanted}, but was given an array of shape {list(array.shape)}")
     if array.dtype == dtype_of(shape.type):
         return array
-    is_number = array.dtype.kind in "biufc" or array.dtype.isbuiltin == 2  # 2: from ml_dtypes
+    is_number = array.dtype.kind in "biufc" or is_from_ml_dtypes(array.dtype)
     if not is_number or (array.dtype.kind == "c" and not shape.type.is_complex):
         raise HloError(f"{wanted}, but was given elements of type {array.dtype}")
     converted = np.asarray(convert(array, shape.type))

@@ -6,21 +6,14 @@ barriers make the cores agree with this is the simulator's question.
 
 from __future__ import annotations
 
-from functools import partial
-
 from hlo_opt import build
 from hlo_opt.analysis import cluster
 from hlo_opt.analysis.cluster import outputs_of, site_of, target_of
 from hlo_opt.interpret.errors import CannotRun
-from hlo_opt.interpret.machine import Kernel, Machine
 from hlo_opt.ir import CONTROL_FLOW, Attrs, Computation, Instruction, Op, Type, post_order
 
 _Pair = tuple[Computation, Computation]
 """The compute version and the DMA version of a computation."""
-
-
-def launch_kernel(launch: Instruction, machine: Machine) -> Kernel:
-    return partial(machine.walk, rejoined(launch))
 
 
 def rejoined(launch: Instruction) -> Computation:

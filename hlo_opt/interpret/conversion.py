@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from hlo_opt.interpret.errors import CannotRun
-from hlo_opt.interpret.machine import Kernel, Machine, kernel
-from hlo_opt.interpret.values import Array, bits_of, dtype_of, working_dtype
-from hlo_opt.ir import ElementType, Instruction, Op, Type
+from hlo_opt.interpret.values import Array, bits_of, dtype_of, is_from_ml_dtypes, working_dtype
+from hlo_opt.ir import ElementType, Type
 
 
 def convert(array: Array, kind: ElementType) -> Array:
@@ -31,7 +28,7 @@ def convert(array: Array, kind: ElementType) -> Array:
 
 def widen(array: Array) -> Array:
     """The same values in a type that numpy computes in quickly."""
-    if array.dtype.isbuiltin != 2 and array.dtype != np.float16:  # 2: from ml_dtypes
+    if not is_from_ml_dtypes(array.dtype) and array.dtype != np.float16:
         return array
     name = array.dtype.name
     return array.astype(np.float32 if "float" in name else np.uint8 if "u" in name else np.int8)
@@ -66,11 +63,6 @@ def _round_to_odd(array: Array) -> Array:
     return np.asarray(truncated | inexact).view(np.float32)
 
 
-@kernel(Op.CONVERT)
-def _convert(instruction: Instruction, _: Machine) -> Kernel:
-    return partial(convert, kind=instruction.shape.type)
-
-
 def reinterpret(array: Array, source: ElementType, target: ElementType) -> Array:
     """The same bits as other elements, low bits first. Flat if the widths differ."""
     if source is target:
@@ -88,65 +80,8 @@ def reinterpret(array: Array, source: ElementType, target: ElementType) -> Array
     return raw != 0 if target is Type.PRED else raw.view(dtype)
 
 
-@kernel(Op.BITCAST_CONVERT)
-def _bitcast_convert(instruction: Instruction, _: Machine) -> Kernel:
-    old, new = instruction.operands[0].shape, instruction.shape
-    if old.rank == new.rank:
-        return partial(reinterpret, source=old.type, target=new.type)
-    return lambda x: reinterpret(x, old.type, new.type).reshape(
-        x.shape[: new.rank] + new.dims[old.rank :]
-    )
-
-
-@kernel(Op.REDUCE_PRECISION)
-def _reduce_precision(instruction: Instruction, _: Machine) -> Kernel:
-    kind = instruction.operands[0].shape.type
-    held = kind if kind.format and kind.format.style == "ieee" else Type.F32
-    exponent_bits, mantissa_bits = (
-        instruction.attrs[k] for k in ("exponent_bits", "mantissa_bits")
-    )
-    form = held.format
-    assert form is not None
-
-    def run(x: Array) -> Array:
-        x = convert(x, held)
-        bits = bits_of(x)
-        word = bits.dtype.type
-        if (dropped := form.mantissa_bits - mantissa_bits) > 0:
-            bits = (
-                (bits + word((1 << dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped << dropped
-            )
-        if exponent_bits < form.exponent_bits:
-            reach = (1 << exponent_bits - 1) - 1
-            exponent, sign = (bits & form.sign - 1) >> form.mantissa_bits, bits & form.sign
-            bits = np.where(exponent > form.bias + reach, sign | word(form.infinity), bits)
-            bits = np.where(exponent <= form.bias - reach, sign, bits)
-        reduced = np.asarray(bits).view(x.dtype)
-        return convert(np.where(np.isnan(x), x, reduced), instruction.shape.type)
-
-    return run
-
-
-@kernel(Op.STOCHASTIC_CONVERT)
-def _stochastic_convert(instruction: Instruction, _: Machine) -> Kernel:
-    """Away from zero if the random number, as a fraction of its range, is below the remainder."""
-    kind, random_type = instruction.shape.type, instruction.operands[1].shape.type
-
-    def run(x: Array, random: Array) -> Array:
-        x = as_double(x)
-        below, above = np.trunc(x), np.trunc(x) + np.sign(x)
-        if kind.is_float:
-            below, above = _neighbours(x, kind)
-        threshold = convert((x - below) / (above - below) * 2.0**random_type.bits, random_type)
-        return convert(np.where(widen(random) < widen(threshold), above, below), kind)
-
-    return run
-
-
-def _neighbours(x: Array, kind: ElementType) -> tuple[Array, Array]:
-    """The values of a float type on either side of `x`: towards zero, and away from it."""
-    assert kind.format is not None
-    exponent = np.maximum(np.frexp(x)[1] - 1, 1 - kind.format.bias)
-    spacing = np.copysign(np.ldexp(1.0, exponent - kind.format.mantissa_bits), x)
-    below = np.trunc(x / spacing) * spacing
-    return below, below + spacing
+def make_complex(real: Array, imaginary: Array) -> Array:
+    """Not `real + 1j * imaginary`, which makes NaN of an infinite part."""
+    result = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imaginary
+    return result

@@ -9,50 +9,21 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
+from hlo_opt.analysis.device_groups import Grid, device_grid, devices_interact
 from hlo_opt.errors import NOWHERE, HloError
-from hlo_opt.interpret import (  # noqa: F401  They register their kernels.
-    collectives,
-    contraction,
-    control,
-    custom_calls,
-    elementwise,
-    feeds,
-    generators,
-    indexing,
-    numerics,
-    reductions,
-    sorting,
-)
 from hlo_opt.interpret.arguments import checked_arguments
 from hlo_opt.interpret.budget import Budget, Costs, require, stored_bytes
-from hlo_opt.interpret.conversion import convert
-from hlo_opt.interpret.devices import Grid, device_grid, devices_interact
-from hlo_opt.interpret.dynamic import dynamic_kernel
 from hlo_opt.interpret.errors import OverBudget
-from hlo_opt.interpret.machine import KERNELS, Device, Effect, Kernel, Machine
+from hlo_opt.interpret.kernels import build_kernel
+from hlo_opt.interpret.machine import Device, Effect, Machine
 from hlo_opt.interpret.values import Value, map_arrays
-from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.ir import Computation, Instruction, Module
 from hlo_opt.verify import verify
 
 DEFAULT_BUDGET = Budget()
 
 _BLAS = ThreadpoolController().select(user_api="blas")
 """Held to one thread. More could change a sum's order, and on a busy machine they mostly spin."""
-
-_TYPE_KEEPING = frozenset(
-    {
-        Op.SELECT,
-        Op.CLAMP,
-        Op.CONCATENATE,
-        Op.PAD,
-        Op.DYNAMIC_SLICE,
-        Op.DYNAMIC_UPDATE_SLICE,
-        Op.COPY,
-    }
-    | {Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.REVERSE, Op.SLICE, Op.GATHER, Op.DYNAMIC_RESHAPE}
-    | {Op.SET_DIMENSION_SIZE, Op.COLLECTIVE_PERMUTE}
-)
-"""The opcodes whose kernels take it that their float operands have the type of the result."""
 
 
 class Execution(NamedTuple):
@@ -64,23 +35,6 @@ class Execution(NamedTuple):
     """For each device, in the order in which they happened."""
     stand_ins: list[str]
     """What pseudo-random values stood for, such as "the custom call 'foo'"."""
-
-
-def _build(instruction: Instruction, machine: Machine) -> Kernel:
-    shape = instruction.shape
-    is_static, is_mixed = shape.is_static, False
-    for operand in instruction.operands:
-        is_static = is_static and operand.shape.is_static
-        is_mixed = is_mixed or (
-            operand.shape.type is not shape.type and operand.shape.type.is_float
-        )
-    run = (KERNELS[instruction.opcode] if is_static else dynamic_kernel)(instruction, machine)
-    if not (is_mixed and shape.type.is_float and instruction.opcode in _TYPE_KEEPING):
-        return run
-    floats = [operand.shape.type.is_float for operand in instruction.operands]
-    return lambda *xs: run(
-        *[convert(x, shape.type) if f else x for x, f in zip(xs, floats, strict=True)]
-    )
 
 
 class Interpreter:
@@ -105,7 +59,7 @@ class Interpreter:
     ) -> None:
         self.module = module
         self.grid = grid or device_grid(module)
-        self._machine = Machine(module, _build, budget, stand_ins, seed)
+        self._machine = Machine(module, build_kernel, budget, stand_ins, seed)
         self._machine.reset(self.grid, [Device(0)])
         self._costs = Costs()
 
@@ -158,7 +112,8 @@ class Interpreter:
                 machine.budget, cost._replace(memory=cost.memory + stored_bytes(instruction.shape))
             )
             machine.steps_left = machine.budget.steps
-            return map_arrays(np.asarray, machine.finish(_build(instruction, machine)(*operands)))
+            run = build_kernel(instruction, machine)
+            return map_arrays(np.asarray, machine.finish(run(*operands)))
 
     def computation(self, computation: Computation, arguments: Sequence[Value]) -> Value:
         """The value of any computation of the module. It has the whole budget to itself."""

@@ -13,9 +13,9 @@ from operator import itemgetter
 from types import GeneratorType
 from typing import Any, NamedTuple, TypeAlias
 
+from hlo_opt.analysis.device_groups import Grid
 from hlo_opt.errors import NOWHERE, HloError
 from hlo_opt.interpret.budget import Budget, steps_of
-from hlo_opt.interpret.devices import Grid
 from hlo_opt.interpret.errors import CannotRun, OverBudget
 from hlo_opt.interpret.values import Value
 from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode

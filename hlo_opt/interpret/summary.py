@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from hlo_opt.interpret.archive import named_results
 from hlo_opt.interpret.conversion import widen
 from hlo_opt.interpret.interpreter import Execution
+from hlo_opt.interpret.npz import named_results
 from hlo_opt.interpret.values import Array, arrays_in, type_of
 
 _SHOWN_ELEMENTS = 8

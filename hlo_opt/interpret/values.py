@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401  It teaches numpy the names of its types.
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,15 +22,27 @@ Value: TypeAlias = Any
 @cache
 def dtype_of(kind: ElementType) -> np.dtype[Any]:
     """The numpy or ml_dtypes type that stores `kind`."""
+    name = _dtype_name(kind)
+    # Importing ml_dtypes takes five times as long as importing numpy, and most runs can do without.
+    if not hasattr(np, name):
+        import_module("ml_dtypes")  # It teaches numpy the names of its types.
+    return np.dtype(name)
+
+
+def _dtype_name(kind: ElementType) -> str:
     family = {"s": "int", "u": "uint", "f": "float", "c": "complex"}.get(kind.name[0])
     name = {Type.PRED: "bool", Type.BF16: "bfloat16"}.get(kind, f"{family}{kind.bits}")
-    return np.dtype(f"{name}_{kind.name[2:]}" if kind.is_float and kind.bits <= 8 else name)
+    return f"{name}_{kind.name[2:]}" if kind.is_float and kind.bits <= 8 else name
 
 
+@cache
 def type_of(dtype: np.dtype[Any]) -> ElementType:
     """The element type that `dtype` stores."""
-    kinds = (kind for kind in TYPES.values() if kind.bytes == dtype.itemsize)
-    return next(kind for kind in kinds if dtype_of(kind) == dtype)
+    return next(kind for kind in TYPES.values() if _dtype_name(kind) == dtype.name)
+
+
+def is_from_ml_dtypes(dtype: np.dtype[Any]) -> bool:
+    return dtype.isbuiltin == 2  # numpy's mark of a type that an extension has registered
 
 
 @cache

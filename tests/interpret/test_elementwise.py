@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hlo_opt.interpret import dtype_of, from_literal, random_value, to_literal
 from hlo_opt.interpret.conversion import convert
-from hlo_opt.interpret.elementwise import operation
+from hlo_opt.interpret.kernels.elementwise import operation
 from hlo_opt.ir import OPCODES, TYPES, Literal, array_shape
 from tests.interpret.support import all_of, array, assert_like_xla, assert_same, program, run
 

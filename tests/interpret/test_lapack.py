@@ -6,7 +6,7 @@ import pytest
 import hlo_opt
 from hlo_opt.interpret import CannotRun, arrays_in, evaluate, random_value
 from hlo_opt.ir import TYPES, array_shape
-from tests.interpret.support import array, run
+from tests.interpret.support import array, assert_like_xla, program, run
 
 
 @pytest.mark.parametrize("kind", ["f32", "c64"])
@@ -58,3 +58,21 @@ def test_a_matrix_that_is_not_finite_fails():
 def test_operands_that_do_not_fit_are_an_error(dims):
     with pytest.raises(CannotRun, match="lapack_ssyevd_ffi does not take"):
         run(EIGH, np.ones(dims, np.float32))
+
+
+@pytest.mark.parametrize("kind", ["f32", "c64"])
+def test_the_qr_that_tpu_dumps_have_agrees_with_xla(xla, kind):
+    body = f"""qr = ({kind}[2,5,3], {kind}[2,3]) custom-call(p0), custom_call_target="Qr"
+      r = get-tuple-element(qr), index=0
+      taus = get-tuple-element(qr), index=1
+      q = {kind}[2,5,3] custom-call(r, taus),
+        custom_call_target="ProductOfElementaryHouseholderReflectors"
+      ROOT all = tuple(r, taus, q)"""
+    tall = random_value(array_shape(TYPES[kind], [2, 5, 3]), 0)
+    assert_like_xla(xla, program(body, tall), [tall])
+
+
+@pytest.mark.parametrize("uplo", ["true : ui8", "99999999 : ui8"])
+def test_a_letter_that_is_none_is_no_crash(uplo):
+    _, values, _ = run(EIGH.replace("76 : ui8", uplo), array("f32", [[2, 0], [0, 1]]))
+    assert values.tolist() == [1, 2]

@@ -1,6 +1,8 @@
 """`hlo-opt run` and its .npz files."""
 
 import io
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -140,3 +142,13 @@ def test_stand_ins_are_announced_and_effects_shown(cli):
     result = cli("run", "-", "--stand-ins", input=text)
     assert result.stdout.endswith("custom-call %log  s32[] 4\n")
     assert result.stderr == "warning: made-up values stand for the custom call 'f'\n"
+
+
+def test_a_run_in_numpy_s_own_types_does_not_wait_for_ml_dtypes():
+    script = """if True:
+        import sys
+        from hlo_opt.cli.main import command
+        command.main(["run", "-"], standalone_mode=False)
+        assert "ml_dtypes" not in sys.modules"""
+    text = "ENTRY e { x = f16[2] parameter(0)  y = s8[2] convert(x)  t = tuple(x, y) }"
+    subprocess.run([sys.executable, "-c", script], input=text, text=True, check=True)

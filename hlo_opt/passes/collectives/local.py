@@ -11,11 +11,11 @@ from __future__ import annotations
 from functools import partial, reduce
 from operator import and_
 
+from hlo_opt.analysis.device_groups import Grid, device_grid, id_space, implied_group_size
 from hlo_opt.analysis.forwarding import REPACKING
 from hlo_opt.analysis.trees import Tree, flatten, forward, unflatten
 from hlo_opt.analysis.trees import filled as filled_tree
 from hlo_opt.build import tuple_of
-from hlo_opt.interpret.devices import Grid, device_grid, id_space, implied_group_size
 from hlo_opt.ir import OPCODES, Computation, Instruction, Module, Op, list_groups
 from hlo_opt.passes.simplify.facts import combiner, holds_integers
 from hlo_opt.passes.simplify.rules.reductions import IDEMPOTENT

@@ -13,11 +13,11 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from hlo_opt.interpret.applied import Applied, applied, packed
 from hlo_opt.interpret.conversion import convert
-from hlo_opt.interpret.indexing import combine_at
+from hlo_opt.interpret.kernels.applied import Applied, applied, packed
+from hlo_opt.interpret.kernels.indexing import combine_at
+from hlo_opt.interpret.kernels.movement import pad
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
-from hlo_opt.interpret.movement import pad
 from hlo_opt.interpret.values import Array
 from hlo_opt.ir import Instruction, Op, PadDim, WindowDim
 

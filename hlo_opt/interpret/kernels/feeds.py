@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from hlo_opt.analysis.device_groups import devices_named, id_space, own_id, pairs_of
 from hlo_opt.interpret.arguments import checked_value
-from hlo_opt.interpret.devices import devices_named, id_space, own_id, pairs_of
 from hlo_opt.interpret.machine import Kernel, Machine, Task, kernel
 from hlo_opt.interpret.stand_ins import stand_in
 from hlo_opt.interpret.values import Value, zeros

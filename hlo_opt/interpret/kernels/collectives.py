@@ -8,19 +8,19 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from hlo_opt.interpret.applied import applied
-from hlo_opt.interpret.control import started
-from hlo_opt.interpret.conversion import convert, widen
-from hlo_opt.interpret.devices import (
+from hlo_opt.analysis.device_groups import (
     devices_named,
     id_space,
     implied_group_size,
     own_id,
     pairs_of,
 )
+from hlo_opt.interpret.conversion import convert, widen
 from hlo_opt.interpret.errors import CannotRun
+from hlo_opt.interpret.kernels.applied import applied
+from hlo_opt.interpret.kernels.control import started
+from hlo_opt.interpret.kernels.movement import clamped
 from hlo_opt.interpret.machine import Kernel, Machine, Task, kernel
-from hlo_opt.interpret.movement import clamped
 from hlo_opt.interpret.values import Array, Value, arrays_in, build_value, map_arrays
 from hlo_opt.ir import Instruction, Op, Shape, list_groups
 

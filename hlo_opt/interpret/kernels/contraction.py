@@ -14,9 +14,9 @@ import numpy as np
 
 from hlo_opt.interpret.conversion import as_double, convert, round_result, widen
 from hlo_opt.interpret.errors import CannotRun
+from hlo_opt.interpret.kernels.movement import broadcast, inverse
+from hlo_opt.interpret.kernels.reductions import padded, windows
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
-from hlo_opt.interpret.movement import broadcast, inverse
-from hlo_opt.interpret.reductions import padded, windows
 from hlo_opt.interpret.values import Array
 from hlo_opt.ir import Attrs, ElementType, Instruction, Op, WindowDim
 

@@ -1,4 +1,4 @@
-"""The LAPACK custom calls that JAX emits for a CPU, such as `lapack_sgetrf_ffi`.
+"""The LAPACK custom calls that JAX emits for a CPU, such as `lapack_sgetrf_ffi`, and XLA's `Qr`.
 
 They go to scipy's LAPACK in their own precision, as jaxlib's do, so that pivots and signs agree.
 Each routine below takes one matrix of a batch, and gives the results in the custom call's order.
@@ -17,7 +17,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 from hlo_opt.interpret.errors import CannotRun
 from hlo_opt.interpret.machine import Kernel, Machine
 from hlo_opt.interpret.values import Array, Value, dtype_of
-from hlo_opt.ir import Instruction
+from hlo_opt.ir import Instruction, Shape, Type
 
 Options = dict[str, Any]
 Results = Sequence[Any]
@@ -32,8 +32,8 @@ _WORK = 64
 
 def _options(backend_config: str) -> Options:
     """Read `{uplo = 76 : ui8, left = true}`. A `ui8` is one of LAPACK's letters."""
-    found = re.findall(r"(\w+) = (true|false|\d{1,3}\b|\d+)( : ui8)?", backend_config)
-    return {key: chr(int(text)) if is_letter else text for key, text, is_letter in found}
+    found = re.findall(r"(\w+) = (?:(\d{1,3}) : ui8|(\w+))", backend_config)
+    return {key: chr(int(letter)) if letter else word for key, letter, word in found}
 
 
 def _need(condition: bool) -> None:
@@ -156,15 +156,27 @@ _ROUTINES: dict[str, Callable[..., Results]] = {
 _ITERATIVE = {_syevd, _gesdd, _geev, _gees}
 """On a matrix that is not finite these may never end, so they are made to fail at once."""
 _SQUARE = {_potrf, _syevd, _geev, _gees, _gehrd, _sytrd}
+_PRECISIONS = {Type.F32: "s", Type.F64: "d", Type.C64: "c", Type.C128: "z"}
+
+
+def _lapack_name(target: str, given: Sequence[Shape]) -> str:
+    """As in `sgetrf`, or empty. XLA's own two halves of a QR follow LAPACK's conventions."""
+    if found := re.fullmatch(r"lapack_([sdcz]\w+)_ffi", target):
+        return found[1]
+    if target.startswith("lapack_") or not given or given[0].type not in _PRECISIONS:
+        return ""
+    kind = given[0].type
+    routine = "geqrf" if target == "Qr" else "ungqr" if kind.is_complex else "orgqr"
+    return _PRECISIONS[kind] + routine
 
 
 def lapack_kernel(instruction: Instruction, machine: Machine) -> Kernel | None:
     target = instruction.attrs["custom_call_target"]
-    name = target.removeprefix("lapack_").removesuffix("_ffi")
-    routine = _ROUTINES.get(name[1:])
-    call = getattr(blas if routine is _trsm else lapack, name, None)
     given = [operand.shape for operand in instruction.operands]
     shapes = [leaf for _, leaf in instruction.shape.leaves]
+    name = _lapack_name(target, given)
+    routine = _ROUTINES.get(name[1:])
+    call = getattr(blas if routine is _trsm else lapack, name, None)
     if not (routine and call and given and all(each.is_array for each in given + shapes)):
         return None
     options = _options(instruction.attrs["backend_config"])

@@ -8,10 +8,10 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hlo_opt.interpret.applied import applied, packed, sole_opcode
 from hlo_opt.interpret.conversion import convert, widen
+from hlo_opt.interpret.kernels.applied import applied, packed, sole_opcode
+from hlo_opt.interpret.kernels.movement import broadcast, inverse
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
-from hlo_opt.interpret.movement import broadcast, inverse
 from hlo_opt.interpret.values import Array
 from hlo_opt.ir import Computation, Instruction, Op
 

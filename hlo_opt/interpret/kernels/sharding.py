@@ -12,8 +12,8 @@ from math import prod
 
 import numpy as np
 
-from hlo_opt.interpret.collectives import meet
-from hlo_opt.interpret.devices import devices_named
+from hlo_opt.analysis.device_groups import devices_named
+from hlo_opt.interpret.kernels.collectives import meet
 from hlo_opt.interpret.machine import Kernel, Machine, Task
 from hlo_opt.interpret.values import Array, Value, arrays_in, dtype_of
 from hlo_opt.ir import Instruction, Shape, Sharding
@@ -143,9 +143,7 @@ def unshard_kernel(instruction: Instruction, machine: Machine) -> Kernel | None:
         if not shape.is_array:
             return None
         whole = np.empty(shape.dims, dtype_of(shape.type))
-        for box, shard in reversed(
-            list(zip(places, shards, strict=True))
-        ):  # The first copy counts.
+        for box, shard in zip(places[::-1], shards[::-1], strict=True):  # The first copy counts.
             whole[box] = shard
         return whole
 

@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from hlo_opt.interpret.conversion import as_double, round_result
-from hlo_opt.interpret.dynamic import resized
+from hlo_opt.interpret.kernels.dynamic import resized
+from hlo_opt.interpret.kernels.movement import broadcast
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
-from hlo_opt.interpret.movement import broadcast
 from hlo_opt.interpret.values import Array, zeros
 from hlo_opt.ir import Instruction, Op, Shape
 

@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 
-from hlo_opt.interpret.applied import applied, packed
 from hlo_opt.interpret.conversion import widen
-from hlo_opt.interpret.elementwise import total_order
+from hlo_opt.interpret.kernels.applied import applied, packed
+from hlo_opt.interpret.kernels.elementwise import total_order
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
 from hlo_opt.interpret.values import Array
 from hlo_opt.ir import Instruction, Op

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from importlib import import_module
+from functools import partial
 
 import numpy as np
 
 from hlo_opt.analysis.cluster import LAUNCH
+from hlo_opt.analysis.device_groups import SHARD_TARGETS, UNSHARD_TARGETS
 from hlo_opt.analysis.transfers import JOIN_PIECES
-from hlo_opt.interpret.applied import packed
-from hlo_opt.interpret.cluster import launch_kernel
-from hlo_opt.interpret.devices import SHARD_TARGETS, UNSHARD_TARGETS
-from hlo_opt.interpret.dynamic import checked_size, resized
+from hlo_opt.interpret.cluster import rejoined
+from hlo_opt.interpret.kernels.applied import packed
+from hlo_opt.interpret.kernels.dynamic import checked_size, resized
+from hlo_opt.interpret.kernels.sharding import shard_kernel, unshard_kernel
+from hlo_opt.interpret.kernels.sorting import top_k
 from hlo_opt.interpret.machine import Kernel, Machine, identity, kernel
-from hlo_opt.interpret.sharding import shard_kernel, unshard_kernel
-from hlo_opt.interpret.sorting import top_k
 from hlo_opt.interpret.stand_ins import stand_in
 from hlo_opt.interpret.values import Array, Value, full_dims, zeros
 from hlo_opt.ir import Instruction, Op, Shape, Type, array_shape, tuple_shape
@@ -65,13 +64,9 @@ def _with_sizes(shape: Shape) -> Shape:
 
 def _pad_to_static(instruction: Instruction, _: Machine) -> Kernel | None:
     given = [each.shape for each in instruction.operands]
-    if (
-        len(given) != 1
-        or not given[0].is_array
-        or instruction.shape.plain is not _with_sizes(given[0])
-    ):
-        return None
-    return lambda x: (resized(x, full_dims(given[0])), *map(np.int32, x.shape))
+    if len(given) == 1 and given[0].is_array and instruction.shape.plain is _with_sizes(given[0]):
+        return lambda x: (resized(x, full_dims(given[0])), *map(np.int32, x.shape))
+    return None
 
 
 def _slice_to_dynamic(instruction: Instruction, _: Machine) -> Kernel | None:
@@ -98,15 +93,23 @@ def _join_pieces(instruction: Instruction, _: Machine) -> Kernel | None:
     return lambda *pieces: np.concatenate(pieces, long[-1])
 
 
-HANDLERS: dict[str, Handler] = {
+def _lapack(instruction: Instruction, machine: Machine) -> Kernel | None:
+    from hlo_opt.interpret.kernels.lapack import lapack_kernel  # scipy loads slowly
+
+    return lapack_kernel(instruction, machine)
+
+
+_HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_MARKERS, _marker),
     **dict.fromkeys(SHARD_TARGETS, shard_kernel),
     **dict.fromkeys(UNSHARD_TARGETS, unshard_kernel),
     "AllocateBuffer": _allocation,
     "CreateBuffer": _allocation,
     "TopK": _top_k,
+    "Qr": _lapack,
+    "ProductOfElementaryHouseholderReflectors": _lapack,
     JOIN_PIECES: _join_pieces,
-    LAUNCH: launch_kernel,
+    LAUNCH: lambda launch, machine: partial(machine.walk, rejoined(launch)),
     "PadToStatic": _pad_to_static,
     "SliceToDynamic": _slice_to_dynamic,
 }
@@ -131,7 +134,5 @@ def _unknown(instruction: Instruction, machine: Machine) -> Kernel:
 @kernel(Op.CUSTOM_CALL)
 def _custom_call(instruction: Instruction, machine: Machine) -> Kernel:
     target = instruction.attrs["custom_call_target"]
-    handler = HANDLERS.get(target)
-    if re.fullmatch(r"lapack_[sdcz]\w+_ffi", target):
-        handler = import_module("hlo_opt.interpret.lapack").lapack_kernel  # scipy loads slowly
+    handler = _lapack if target.startswith("lapack_") else _HANDLERS.get(target)
     return (handler and handler(instruction, machine)) or _unknown(instruction, machine)

@@ -21,7 +21,14 @@ from hlo_opt.errors import HloError, Source, suggestion
 from hlo_opt.files import writing
 from hlo_opt.interpret.arguments import checked_value
 from hlo_opt.interpret.conversion import widen
-from hlo_opt.interpret.values import Array, Value, arrays_in, build_value, dtype_of
+from hlo_opt.interpret.values import (
+    Array,
+    Value,
+    arrays_in,
+    build_value,
+    dtype_of,
+    is_from_ml_dtypes,
+)
 from hlo_opt.ir import Index, Module, Shape
 
 _UNNAMED = re.compile(r"(?:device\d+/)?(?:arr_\d+|result(?:/\d+)*)")
@@ -104,7 +111,7 @@ def _arguments(
             name = _key(parameters[number].name, index)
             key = keys.get(name) or keys.get(_key(str(number), index))
             if key is None:
-                strays = [each for each in keys if each not in wanted]
+                strays = sorted(keys.keys() - set(wanted))
                 raise HloError(
                     f"it has no array {name!r}, for parameter {number}{suggestion(name, strays)}"
                 )
@@ -119,5 +126,5 @@ def _arguments(
 def _typed(array: Array, shape: Shape) -> Array:
     """`numpy.savez` writes ml_dtypes' arrays as bytes with no type. They get the parameter's."""
     dtype = dtype_of(shape.type)
-    is_raw = array.dtype == np.dtype(f"V{dtype.itemsize}") and dtype.isbuiltin == 2
+    is_raw = array.dtype == np.dtype(f"V{dtype.itemsize}") and is_from_ml_dtypes(dtype)
     return array.view(dtype) if is_raw else array

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_opt.interpret.conversion import as_double, convert, round_result, widen
+from hlo_opt.interpret.conversion import as_double, convert, make_complex, round_result, widen
 from hlo_opt.interpret.errors import CannotRun
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
 from hlo_opt.interpret.values import Array, bits_of, dtype_of, working_dtype
@@ -38,13 +38,6 @@ def _erf(x: Array) -> Any:
     from scipy.special import erf  # type: ignore[import-untyped]
 
     return erf(x)
-
-
-def make_complex(real: Array, imaginary: Array) -> Array:
-    """Not `real + 1j * imaginary`, which makes NaN of an infinite part."""
-    result = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, np.complex64))
-    result.real, result.imag = real, imaginary
-    return result
 
 
 def _complex_product(x: Array, y: Array) -> Array:

@@ -9,8 +9,8 @@ from types import GeneratorType
 import numpy as np
 
 from hlo_opt.interpret.errors import CannotRun
+from hlo_opt.interpret.kernels.movement import broadcast, pad
 from hlo_opt.interpret.machine import KERNELS, Kernel, Machine, Task, kernel
-from hlo_opt.interpret.movement import broadcast, pad
 from hlo_opt.interpret.values import Array, Value, build_value, full_dims, value_at
 from hlo_opt.ir import UNBOUNDED, Instruction, Op, PadDim, Shape
 

@@ -1,0 +1,48 @@
+"""What each opcode computes, a file for each family. `machine.py` says what a kernel is."""
+
+from __future__ import annotations
+
+from hlo_opt.interpret.conversion import convert
+from hlo_opt.interpret.kernels import (  # noqa: F401  They register their kernels.
+    casts,
+    collectives,
+    contraction,
+    control,
+    custom_calls,
+    elementwise,
+    feeds,
+    indexing,
+    movement,
+    numerics,
+    random_numbers,
+    reductions,
+    sorting,
+)
+from hlo_opt.interpret.kernels.dynamic import dynamic_kernel
+from hlo_opt.interpret.machine import KERNELS, Kernel, Machine
+from hlo_opt.ir import Instruction, Op
+
+_TYPE_KEEPING = frozenset(
+    {Op.SELECT, Op.CLAMP, Op.CONCATENATE, Op.PAD, Op.DYNAMIC_SLICE, Op.DYNAMIC_UPDATE_SLICE}
+    | {Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.REVERSE, Op.SLICE, Op.GATHER, Op.DYNAMIC_RESHAPE}
+    | {Op.COPY, Op.SET_DIMENSION_SIZE, Op.COLLECTIVE_PERMUTE}
+)
+"""The opcodes whose kernels take it that their float operands have the type of the result."""
+
+
+def build_kernel(instruction: Instruction, machine: Machine) -> Kernel:
+    """The opcode's kernel, wrapped as dynamic sizes and mixed precision require."""
+    shape = instruction.shape
+    is_static, is_mixed = shape.is_static, False
+    for operand in instruction.operands:
+        is_static = is_static and operand.shape.is_static
+        is_mixed = is_mixed or (
+            operand.shape.type is not shape.type and operand.shape.type.is_float
+        )
+    run = (KERNELS[instruction.opcode] if is_static else dynamic_kernel)(instruction, machine)
+    if not (is_mixed and shape.type.is_float and instruction.opcode in _TYPE_KEEPING):
+        return run
+    floats = [operand.shape.type.is_float for operand in instruction.operands]
+    return lambda *xs: run(
+        *[convert(x, shape.type) if f else x for x, f in zip(xs, floats, strict=True)]
+    )
