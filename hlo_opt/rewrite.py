@@ -142,15 +142,18 @@ class Sweep:
         """Sweep `computation`, and say whether it changed.
 
         With `watch`, look only at those instructions, at whatever changes, and at the readers of
-        both; the set grows meanwhile. Merging then relies on the last full sweep, of the same one.
+        both; the set grows meanwhile.
         """
         reads = chain.from_iterable(map(attrgetter("operands"), computation.instructions))
         self.uses = defaultdict(int, Counter(reads))
         self.uses[computation.root] += 1
         self.held = self.hold(computation)
+        self._seen = {}
+        return self.resume(computation, watch)
+
+    def resume(self, computation: Computation, watch: set[Instruction] | None) -> bool:
+        """Go on after `run`. Whoever has changed `computation` since must have updated `uses`."""
         self._gone, self._replaced = set(), {}
-        if watch is None:
-            self._seen = {}
         placed = self.walk(computation.instructions[::-1], watch)
         if not self._replaced:
             return False
@@ -168,7 +171,7 @@ class Sweep:
         """Place or replace all that is `waiting`, last first. This loop is hot: it avoids calls."""
         plans, held, seen, replaced = self._plans, self.held, self._seen, self._replaced
         is_selective, watch = watch is not None, set() if watch is None else watch
-        untouched, unwatched = replaced.keys().isdisjoint, watch.isdisjoint
+        unwatched = watch.isdisjoint
         placed: dict[Instruction, None] = {}
         while waiting:
             old = waiting.pop()
@@ -178,11 +181,11 @@ class Sweep:
                 continue
             opcode = old.opcode
             if operands:
-                if not untouched(operands):
-                    watch.add(old)
-                    for slot, operand in enumerate(operands):
-                        while operand in replaced:
-                            operands[slot] = operand = replaced[operand]
+                for operand in operands:
+                    if operand in replaced:
+                        watch.add(old)
+                        _redirect(operands, replaced)
+                        break
                 a, b = operands[0], operands[-1]
                 look: Hashable = (
                     opcode, old.shape, old.attrs, old.callees, a.opcode, a.shape, b.opcode, b.shape
@@ -270,16 +273,22 @@ class Sweep:
 
     def _hand_over(self, old: Instruction, new: Instruction) -> None:
         """Give the readers of `old` to `new`, and drop what only `old` needed."""
-        uses, gone, has_effect = self.uses, self._gone, self.effects.of
+        uses, gone = self.uses, self._gone
         self._replaced[old] = new
         uses[new] += uses.pop(old, 0)
         gone.add(old)
         released = old.operands[:]
         for each in released:  # The list grows meanwhile.
-            uses[each] -= 1
-            if not (uses[each] or each.opcode in _STAYING or each in self.held or has_effect(each)):
+            uses[each] = left = uses[each] - 1
+            if not (left or each.opcode in _STAYING or each in self.held or self.effects.of(each)):
                 gone.add(each)
                 released += each.operands
+
+
+def _redirect(operands: list[Instruction], replaced: dict[Instruction, Instruction]) -> None:
+    for slot, operand in enumerate(operands):
+        while operand in replaced:
+            operands[slot] = operand = replaced[operand]
 
 
 def new_instructions(root: Instruction) -> list[Instruction]:

@@ -83,11 +83,11 @@ def _settle(simplifier: Simplifier, computation: Computation, ranges: dict[int, 
     changed = simplifier.run(computation)
     near = None
     for _ in range(0 if simplifier.final_layouts else MOST_SWEEPS):
-        near = reshape_regions(simplifier.module, computation, simplifier.left_alone, near)
+        near = reshape_regions(simplifier, computation, near)
         if not near:
             break
         changed = True
-        simplifier.run(computation, near)
+        simplifier.resume(computation, near)
     if not all(map(simplifier.uses.get, computation.instructions)):
         changed |= dce.remove_dead(computation, simplifier.effects)
     return changed

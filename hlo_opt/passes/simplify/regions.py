@@ -7,9 +7,9 @@ there a reshape cancels another, and a broadcast or a reduction often absorbs on
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.ir import Computation, Instruction, Op
 from hlo_opt.passes.simplify.dimensions import (
     carried,
     embedding,
@@ -18,6 +18,7 @@ from hlo_opt.passes.simplify.dimensions import (
     regrouped_reduction,
 )
 from hlo_opt.passes.simplify.laws import ELEMENTWISE
+from hlo_opt.passes.simplify.simplifier import Simplifier
 from hlo_opt.passes.simplify.terms import FEW, Dims, reshape, shape_of
 
 _MOST_READERS = 16
@@ -27,58 +28,42 @@ _MOST_SHAPES = 4
 _FREE = frozenset(ELEMENTWISE)
 
 
-class _Region(NamedTuple):
-    members: dict[Instruction, None]
-    inputs: dict[Instruction, None]
-    outputs: dict[Instruction, list[Instruction]]
-    """The members that are read from outside, with those readers."""
+_Ordered = dict[Instruction, None]
+_Region = tuple[_Ordered, _Ordered, dict[Instruction, list[Instruction]]]
+"""Its members, its inputs, and the members that are read from outside, with those readers."""
 
 
 def reshape_regions(
-    module: Module, computation: Computation, fixed: set[Instruction], near: set[Instruction] | None
+    sweep: Simplifier, computation: Computation, near: set[Instruction] | None
 ) -> set[Instruction]:
     """Try the regions beside each reshape, or else those beside what is `near`.
 
-    Nothing `fixed` is changed or looked through. The result is what has changed, with its inputs.
-    The new reshapes among it are for a sweep to cancel.
+    What `sweep` has just left alone is neither changed nor looked through. The result is what has
+    changed, with its inputs. The new reshapes among it are for the sweep to cancel.
     """
-    instructions = computation.instructions
+    instructions, fixed = computation.instructions, sweep.left_alone
     reshapes = [x for x in instructions if x.opcode is Op.RESHAPE and x not in fixed]
     if not reshapes:
         return set()
-    mover = _Mover(module, computation, fixed, set(reshapes))
-    for each in reshapes if near is None else filter(near.__contains__, instructions):
-        mover.try_around(each)
-    leaving = mover.leaving
-    for reader in mover.readers:  # Once for all regions, as a tuple may read thousands.
-        reader.operands = [leaving.get(x, x) for x in reader.operands]
-    computation.root = leaving.get(computation.root, computation.root)
-    if added := mover.added:
-        computation.instructions = placed = []
-        for each in instructions:
-            placed.append(each)
-            if each in added:
-                placed += added[each]
-    return mover.touched | added.keys()
+    mover = _Mover(sweep, computation, set(reshapes))
+    mover.try_around(reshapes if near is None else filter(near.__contains__, instructions))
+    mover.finish()
+    return mover.touched | mover.added.keys()
 
 
 class _Mover:
     def __init__(
-        self,
-        module: Module,
-        computation: Computation,
-        fixed: set[Instruction],
-        reshapes: set[Instruction],
+        self, sweep: Simplifier, computation: Computation, reshapes: set[Instruction]
     ) -> None:
-        self.module, self.computation = module, computation
-        self.fixed, self.reshapes = fixed, reshapes
+        self.module, self.uses, self.fixed = sweep.module, sweep.uses, sweep.left_alone
+        self.computation, self.reshapes = computation, reshapes
         self.users = computation.users()
         self.free = {
             x
             for x in computation.instructions
             if x.opcode in _FREE
             and x.operands[0].shape.dims == x.shape.dims == x.operands[-1].shape.dims
-        } - fixed
+        } - self.fixed
         """What could be in a region, and is in none so far."""
         self.touched: set[Instruction] = set()
         """What has changed, or borders on a change, so that `users` is no longer right for it."""
@@ -86,29 +71,57 @@ class _Mover:
         """The new reshapes of each instruction."""
         self.leaving: dict[Instruction, Instruction] = {}
         """For each member that is read from outside, the reshape that those readers get."""
-        self.readers: dict[Instruction, None] = {}
+        self.readers: _Ordered = {}
 
-    def try_around(self, x: Instruction) -> None:
-        for each in (x, *x.operands[:1], *self.users[x]):
-            if each in self.free:
-                self._improve(self._region_of(each))
+    def try_around(self, places: Iterable[Instruction]) -> None:
+        free, users = self.free, self.users
+        for x in places:
+            for each in (x, *x.operands[:1], *users[x]):
+                if each in free:
+                    self._improve(self._region_of(each))
+
+    def finish(self) -> None:
+        """Place the new reshapes, and give them their readers."""
+        computation, leaving, added = self.computation, self.leaving, self.added
+        for reader in self.readers:  # Once for all regions, as a tuple may read thousands.
+            reader.operands = self._redirected(reader.operands, leaving)
+        (computation.root,) = self._redirected([computation.root], leaving)
+        if added:
+            placed = []
+            for each in computation.instructions:
+                placed.append(each)
+                if each in added:
+                    placed += added[each]
+            computation.instructions = placed
+
+    def _redirected(
+        self, reads: list[Instruction], replacements: dict[Instruction, Instruction]
+    ) -> list[Instruction]:
+        for old in filter(replacements.__contains__, reads):
+            self.uses[old] -= 1
+            self.uses[replacements[old]] += 1
+        return [replacements.get(x, x) for x in reads]
 
     def _region_of(self, start: Instruction) -> _Region:
         free, users = self.free, self.users
-        region = members, inputs, outputs = _Region({start: None}, {}, {})
+        region: _Region = {start: None}, {}, {}
+        members, inputs, outputs = region
         free.remove(start)
         waiting = [start]
         for member in waiting:  # The list grows meanwhile.
-            for each in member.operands + users[member]:
+            for each in member.operands:
                 if each in free:
                     free.remove(each)
                     members[each] = None
                     waiting.append(each)
-            for each in member.operands:
-                if each not in members:
+                elif each not in members:
                     inputs[each] = None
             for each in users[member]:
-                if each not in members:
+                if each in free:
+                    free.remove(each)
+                    members[each] = None
+                    waiting.append(each)
+                elif each not in members:
                     outputs.setdefault(member, []).append(each)
         if self.computation.root in members:
             outputs.setdefault(self.computation.root, [])
@@ -139,7 +152,7 @@ class _Mover:
             self._move(region, own, best)
             self.touched.update(members, before, after)
 
-    def _input_cost(self, x: Instruction, members: dict[Instruction, None], dims: Dims) -> float:
+    def _input_cost(self, x: Instruction, members: _Ordered, dims: Dims) -> float:
         """How many more instructions it takes to have `x` in the sizes `dims`."""
         is_reshape = x in self.reshapes
         if x in self.fixed or not (is_reshape or _takes_any_shape(x, dims)):
@@ -172,17 +185,19 @@ class _Mover:
         return needs_old - saves
 
     def _move(self, region: _Region, old: Dims, new: Dims) -> None:
-        entering = {x: self._add(x, new) for x in region.inputs}
-        for member in region.members:
+        members, inputs, outputs = region
+        entering = {x: self._add(x, new) for x in inputs}
+        for member in members:
             member.shape = shape_of(member.shape.type, new)
-            member.operands = [entering.get(x, x) for x in member.operands]
-        for member, readers in region.outputs.items():
+            member.operands = self._redirected(member.operands, entering)
+        for member, readers in outputs.items():
             self.leaving[member] = self._add(member, old)
             self.readers.update(dict.fromkeys(readers))
 
     def _add(self, x: Instruction, dims: Dims) -> Instruction:
         new = reshape(x, dims).stands_for(x)
         new.name = self.module.fresh_name("reshape")
+        self.uses[x] += 1
         self.added.setdefault(x, []).append(new)
         self.touched.add(new)
         return new

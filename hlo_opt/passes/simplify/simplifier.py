@@ -27,7 +27,7 @@ _ALGEBRAIC = {each for each in OPCODES.values() if each.is_elementwise} | MOVES
 _ALGEBRAIC |= {Op.CONSTANT, Op.IOTA, Op.BITCAST, Op.CONCATENATE, Op.PAD, Op.DYNAMIC_UPDATE_SLICE}
 _ALGEBRAIC |= {Op.DOT, Op.CONVOLUTION, Op.REDUCE}
 """The opcodes that rules look through."""
-_SPECIAL = ("backend_config", "result_accuracy", "algorithm")
+_SPECIAL = frozenset({"backend_config", "result_accuracy", "algorithm", "unknown"})
 _shape, _opcode = attrgetter("shape"), attrgetter("opcode")
 _NEEDS_NO_LAYOUT = (Op.CONSTANT, Op.IOTA, Op.BROADCAST)
 
@@ -60,7 +60,6 @@ class Simplifier(Merging):
             for opcode in each.opcodes:
                 self._laws.setdefault(opcode, []).append(each)
         self._candidates: dict[Hashable, list[tuple[When | None, Rewrite]]] = {}
-        self._is_revisit = False
         self._asked: set[Instruction] = set()
         self._sign_blind: set[Instruction] = set()
         self._veiled: dict[Instruction, Opcode] = {}
@@ -81,17 +80,16 @@ class Simplifier(Merging):
     def range(self, x: Instruction) -> Range:
         return range_of(x, self.given)
 
-    def run(self, computation: Computation, watch: set[Instruction] | None = None) -> bool:
+    def resume(self, computation: Computation, watch: set[Instruction] | None) -> bool:
         """Sweep, and then again wherever a rule would now get another answer to its question."""
         changed = False
         if watch is None:
             self._refused = []
         for _ in range(MOST_SWEEPS):
-            self._is_revisit = watch is not None
             if watch is not None:
                 watch |= self.left_alone
             self._asked = set()
-            changed |= super().run(computation, watch)
+            changed |= super().resume(computation, watch)
             uses = self.uses
             asked = {x for x in self._asked if uses[x]}
             self._sign_blind = asked and asked - with_visible_zeros(computation, self.left_alone)
@@ -101,9 +99,6 @@ class Simplifier(Merging):
             self._refused = [(x, times) for x, times in self._refused if uses[x] > times]
         self._sign_blind = set()
         return changed
-
-    def hold(self, computation: Computation) -> set[Instruction]:
-        return self.held if self._is_revisit else super().hold(computation)
 
     def walk(
         self, waiting: list[Instruction], watch: set[Instruction] | None
@@ -124,28 +119,27 @@ class Simplifier(Merging):
 
     def plan(self, instruction: Instruction) -> Plan:
         opcode, attrs = instruction.opcode, instruction.attrs
-        rewrites = [] if "unknown" in attrs else list(self.rewrites.get(opcode, ()))
-        laws, is_algebraic = self._laws_for(instruction), opcode in _ALGEBRAIC
-        if laws or is_algebraic:
+        rewrites = [] if "unknown" in attrs else [*self.rewrites.get(opcode, ())]
+        laws = self._laws_for(instruction) if opcode in self._laws else ()
+        if laws or opcode in _ALGEBRAIC:
             is_visible = self._is_ordinary(instruction)
             if is_visible and is_empty(instruction) and opcode is not Op.CONSTANT:
                 rewrites += [rewrite for when, rewrite in laws if when is is_empty]
                 is_visible = False
             elif is_visible:
-                rewrites += [rewrite for when, rewrite in laws if not when or when(instruction)]
-            if is_algebraic and (not is_visible or "sharding" in attrs):
+                for when, rewrite in laws:
+                    if not when or (when is not is_empty and when(instruction)):
+                        rewrites.append(rewrite)
+            if opcode in _ALGEBRAIC and (not is_visible or "sharding" in attrs):
                 rewrites.append(self._veil)
         return Plan(rewrites, self.kind(instruction) if self._merge else None)
 
     def _laws_for(self, op: Instruction) -> list[tuple[When | None, Rewrite]]:
-        if op.opcode not in self._laws:
-            return []
-        kind, inputs = op.shape.type, frozenset(map(_opcode, op.operands))
-        key = op.opcode, kind, inputs
-        if key not in self._candidates:
-            suited = (law for law in self._laws[op.opcode] if law.suits(kind, inputs))
-            self._candidates[key] = [(law.when, MethodType(law.rewrite, self)) for law in suited]
-        return self._candidates[key]
+        key = opcode, kind, inputs = op.opcode, op.shape.type, frozenset(map(_opcode, op.operands))
+        if (laws := self._candidates.get(key)) is None:
+            suited = [law for law in self._laws[opcode] if law.suits(kind, inputs)]
+            laws = self._candidates[key] = [(x.when, MethodType(x.rewrite, self)) for x in suited]
+        return laws
 
     def kind(self, instruction: Instruction) -> Hashable:
         if instruction.opcode in CONTROL_FLOW and not self.effects.of(instruction):
@@ -153,16 +147,11 @@ class Simplifier(Merging):
             return instruction.opcode, instruction.shape, instruction.attrs, instruction.callees
         return super().kind(instruction)
 
-    def _is_ordinary(self, instruction: Instruction) -> bool:
-        """Whether `instruction` means no more than its opcode says."""
-        if not instruction.attrs.keys().isdisjoint(_SPECIAL) or self.effects.of(instruction):
+    def _is_ordinary(self, op: Instruction) -> bool:
+        """Whether `op` means no more than its opcode says."""
+        if not _SPECIAL.isdisjoint(op.attrs) or (op.callees and self.effects.of(op)):
             return False
-        shapes = {instruction.shape, *map(_shape, instruction.operands)}
-        if not all(map(_is_simple, shapes)):
-            return False
-        if len(shapes) == 1 or instruction.opcode in _CHANGES_TYPE:
-            return True
-        return len({shape.type for shape in shapes if shape.type.is_float}) < 2
+        return _are_ordinary(op.opcode in _CHANGES_TYPE, op.shape, *map(_shape, op.operands))
 
     def fits(self, new: Instruction, old: Instruction) -> bool:
         if not new.name:
@@ -171,6 +160,12 @@ class Simplifier(Merging):
             if self.final_layouts and not _lay_out(new, old):
                 return False
         return super().fits(new, old)
+
+
+@cache
+def _are_ordinary(may_mix: bool, *shapes: Shape) -> bool:
+    floats = {shape.type for shape in shapes if shape.type.is_float}
+    return (may_mix or len(floats) < 2) and all(map(_is_simple, shapes))
 
 
 @cache
