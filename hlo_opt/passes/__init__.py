@@ -18,7 +18,7 @@ TOPICS = (
     "control_flow",
     "order",
     "schedule",
-    "memory",
+    "fast_memory",
     "check",
     "fusion",
     "expand",

@@ -20,12 +20,12 @@ import hlo_opt
 from hlo_opt.analysis.hardware import TARGETS
 from hlo_opt.analysis.placement_report import PASS_NAME
 from hlo_opt.analysis.transfers import MOVES
-from hlo_opt.passes.memory.problem import Limits, Problem
-from hlo_opt.passes.memory.replacement import candidates
+from hlo_opt.passes.fast_memory.problem import Limits, Problem
+from hlo_opt.passes.fast_memory.replacement import candidates
 from hlo_opt.simulate import Settings, simulate
 from hlo_opt.simulate.walk import Walk
 from tests.benchmarks.common import corpus, show_table, timed
-from tests.passes.memory.exhaustive import best_seconds, small_module
+from tests.passes.fast_memory.exhaustive import best_seconds, small_module
 
 TARGET = TARGETS["tpu-v4"]
 PREPARE = (

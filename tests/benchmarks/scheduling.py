@@ -22,8 +22,8 @@ from hlo_opt.passes.schedule.checkpoint import peaks_of
 from hlo_opt.passes.schedule.exact import best_order
 from hlo_opt.passes.schedule.graph import START, Program
 from hlo_opt.passes.schedule.moves import Moves
+from hlo_opt.passes.schedule.overlap.durations import Timing
 from hlo_opt.passes.schedule.overlap.latency import DEFAULT_NETWORK
-from hlo_opt.passes.schedule.overlap.timing import Timing
 from hlo_opt.passes.schedule.usage import Gauge, Meter, ints, places
 from tests.benchmarks.common import capped, corpus, oracle, show_table, timed
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from hlo_opt.analysis.buffers import Buffer
 from hlo_opt.ir import Instruction, Op, post_order
+from hlo_opt.passes.schedule.best_fit import Packer, Span, masks_of
 from hlo_opt.passes.schedule.graph import START, Block, Graph, Program
-from hlo_opt.passes.schedule.packing import Packer, Span, masks_of
 from hlo_opt.passes.schedule.usage import Ends, Floats, Ints, Orders, ints, places
 
 MOST_PLACED = 2000

@@ -7,8 +7,8 @@ from random import Random
 
 import numpy as np
 
-from hlo_opt.passes.schedule.flow import Closure
 from hlo_opt.passes.schedule.graph import START
+from hlo_opt.passes.schedule.min_cut import Closure
 from hlo_opt.passes.schedule.usage import Floats, Ints, Meter, places
 
 _WIDEST_CUT = 4000

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 
 import hlo_opt
 from hlo_opt.passes.schedule.arena import Arena
-from hlo_opt.passes.schedule.flow import Closure
 from hlo_opt.passes.schedule.graph import Program
+from hlo_opt.passes.schedule.min_cut import Closure
 from hlo_opt.passes.schedule.usage import present_orders
 from hlo_opt.progress import watcher
 from tests.generator import modules

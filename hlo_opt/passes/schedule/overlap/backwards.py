@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hlo_opt.passes.schedule.graph import Graph
-from hlo_opt.passes.schedule.overlap.timing import Timing, Transfer
+from hlo_opt.passes.schedule.overlap.durations import Timing, Transfer
 from hlo_opt.passes.schedule.usage import Floats, Meter
 
 _FARTHEST = 5000

@@ -18,7 +18,7 @@ from hlo_opt.ir import DONE_OF, Instruction, Module, Op
 from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
 from hlo_opt.passes.schedule.graph import Graph, Program, Sequenced
 from hlo_opt.passes.schedule.overlap.backwards import Backwards, Policy, Room
-from hlo_opt.passes.schedule.overlap.timing import Network, Timing, payload
+from hlo_opt.passes.schedule.overlap.durations import Network, Timing, payload
 from hlo_opt.passes.schedule.scheduler import QUICK, ensure_schedule, schedule
 from hlo_opt.passes.schedule.stage import Stage
 from hlo_opt.passes.schedule.usage import Gauge, in_space, ints, present_orders

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from hlo_opt.analysis.cost import Costs
 from hlo_opt.ir import Op
 from hlo_opt.passes.schedule.graph import LARGEST, Graph, Program
-from hlo_opt.passes.schedule.remat.lowering import Prices, Round
+from hlo_opt.passes.schedule.remat.rounds import Prices, Round
 from hlo_opt.passes.schedule.remat.rules import Rules, repeatable_computations
 from hlo_opt.passes.schedule.remat.timeline import Edit, Timeline
 from hlo_opt.passes.schedule.stage import Stage

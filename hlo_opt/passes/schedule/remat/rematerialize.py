@@ -19,8 +19,8 @@ from hlo_opt.passes.schedule.arena import Arena
 from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.heuristics import tidiest
-from hlo_opt.passes.schedule.remat.emit import Emitter
-from hlo_opt.passes.schedule.remat.invariants import sink_into_loops
+from hlo_opt.passes.schedule.remat.clones import Emitter
+from hlo_opt.passes.schedule.remat.into_loops import sink_into_loops
 from hlo_opt.passes.schedule.remat.planner import Planner, Work
 from hlo_opt.passes.schedule.scheduler import QUICK, ensure_schedule, schedule
 from hlo_opt.passes.schedule.stage import Stage

@@ -5,19 +5,19 @@ from hlo_opt.passes.spec import Pass
 PASSES = (
     Pass(
         "memory-space-assignment",
-        "memory.assignment",
+        "fast_memory.assignment",
         "Place arrays in fast memory, with asynchronous transfers to and from it.",
         needs="a schedule",
     ),
     Pass(
         "memory-space-propagation",
-        "memory.propagation",
+        "fast_memory.propagation",
         "Carry the memory spaces of operands and results into fusions.",
         keeps_order=True,
     ),
     Pass(
         "compile",
-        "memory.pipeline",
+        "fast_memory.pipeline",
         "Simplify, fuse, insert copies, schedule, and place arrays in fast memory.",
         is_pipeline=True,
     ),

@@ -9,12 +9,12 @@ from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.analysis.hardware import Target
 from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.ir import Instruction, Module, Op
-from hlo_opt.passes.memory.addresses import Addresses
-from hlo_opt.passes.memory.lives import Life, Lives
-from hlo_opt.passes.memory.pinned import pin
-from hlo_opt.passes.memory.plan import Chunk, Stay, parts_of
-from hlo_opt.passes.memory.profile import Profile, totals
-from hlo_opt.passes.memory.timeline import Timeline
+from hlo_opt.passes.fast_memory.addresses import Addresses
+from hlo_opt.passes.fast_memory.lives import Life, Lives
+from hlo_opt.passes.fast_memory.pinned import pin
+from hlo_opt.passes.fast_memory.plan import Chunk, Stay, parts_of
+from hlo_opt.passes.fast_memory.profile import Profile, totals
+from hlo_opt.passes.fast_memory.timeline import Timeline
 from hlo_opt.passes.spec import Size
 
 ALIGNMENT = Size(64)

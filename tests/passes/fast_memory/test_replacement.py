@@ -2,9 +2,9 @@
 
 import pytest
 
-from hlo_opt.passes.memory import emit, replacement
+from hlo_opt.passes.fast_memory import emit, replacement
 from hlo_opt.validate import Difference
-from tests.passes.memory.programs import SMALL, in_order, placed, program
+from tests.passes.fast_memory.programs import SMALL, in_order, placed, program
 from tests.support import count, find
 
 ROOM = f"capacity={SMALL}"

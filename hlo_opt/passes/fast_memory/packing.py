@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from hlo_opt.passes.memory.addresses import Addresses
-from hlo_opt.passes.memory.plan import Chunk, Stay, chunks_of, parts_of
-from hlo_opt.passes.memory.problem import Problem
-from hlo_opt.passes.memory.timing import start_whole
+from hlo_opt.passes.fast_memory.addresses import Addresses
+from hlo_opt.passes.fast_memory.plan import Chunk, Stay, chunks_of, parts_of
+from hlo_opt.passes.fast_memory.problem import Problem
+from hlo_opt.passes.fast_memory.retiming import start_whole
 
 
 class Packing(NamedTuple):

@@ -9,7 +9,7 @@ from hlo_opt.analysis.calls import arguments
 from hlo_opt.analysis.in_place import Place, in_place_pairs, may_reuse
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import ASYNC_OPS, CONTROL_FLOW, DONE_OF, Computation, Instruction, Op
-from hlo_opt.passes.memory.timeline import SLOTLESS, Timeline
+from hlo_opt.passes.fast_memory.timeline import SLOTLESS, Timeline
 
 _CLOSURE_LIMIT = 64
 """The most lives in a part of a buffer that is tried by itself."""

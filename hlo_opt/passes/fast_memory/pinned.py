@@ -10,9 +10,9 @@ from hlo_opt.analysis.hardware import FAST_SPACE
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Op
-from hlo_opt.passes.memory.addresses import Addresses, Part
-from hlo_opt.passes.memory.lives import Lives, aligned
-from hlo_opt.passes.memory.profile import Span, merged
+from hlo_opt.passes.fast_memory.addresses import Addresses, Part
+from hlo_opt.passes.fast_memory.lives import Lives, aligned
+from hlo_opt.passes.fast_memory.profile import Span, merged
 
 _ATTEMPTS = 8
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from hlo_opt.analysis.hardware import DEFAULT_TARGET, TargetOption, load_target
-from hlo_opt.passes.memory.assignment import CapacityOption
+from hlo_opt.passes.fast_memory.assignment import CapacityOption
 
 
 def run(*, target: TargetOption = DEFAULT_TARGET, capacity: CapacityOption = None) -> str:

@@ -14,10 +14,10 @@ from hlo_opt.analysis.hardware import FAST_SPACE
 from hlo_opt.analysis.in_place import Place
 from hlo_opt.analysis.trees import Tree, flatten, forward, unflatten
 from hlo_opt.ir import Computation, Instruction, Op, post_order, tuple_shape
-from hlo_opt.passes.memory.forms import Forms, Links
-from hlo_opt.passes.memory.plan import Stay, Transfer, in_order
-from hlo_opt.passes.memory.problem import Problem
-from hlo_opt.passes.memory.timeline import SLOTLESS
+from hlo_opt.passes.fast_memory.forms import Forms, Links
+from hlo_opt.passes.fast_memory.plan import Stay, Transfer, in_order
+from hlo_opt.passes.fast_memory.problem import Problem
+from hlo_opt.passes.fast_memory.timeline import SLOTLESS
 from hlo_opt.passes.order.sinker import sink_root
 
 Offsets = dict[Place, int]

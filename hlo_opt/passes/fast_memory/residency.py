@@ -12,11 +12,11 @@ from heapq import heapify, heappop, heappush
 from itertools import pairwise
 from typing import NamedTuple
 
-from hlo_opt.passes.memory.ledger import Claim, Ledger, Window
-from hlo_opt.passes.memory.lives import Access, Life, Run, tied_placements
-from hlo_opt.passes.memory.plan import Stay, Transfer, slot_times
-from hlo_opt.passes.memory.problem import Problem
-from hlo_opt.passes.memory.profile import Span, merged
+from hlo_opt.passes.fast_memory.ledger import Claim, Ledger, Window
+from hlo_opt.passes.fast_memory.lives import Access, Life, Run, tied_placements
+from hlo_opt.passes.fast_memory.plan import Stay, Transfer, slot_times
+from hlo_opt.passes.fast_memory.problem import Problem
+from hlo_opt.passes.fast_memory.profile import Span, merged
 
 _NEAR = 4
 """How many accesses a stay may take in at once to reach the definition or the last use."""

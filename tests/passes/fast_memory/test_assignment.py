@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 import hlo_opt
 from hlo_opt.analysis.hardware import TARGETS
 from hlo_opt.analysis.placement_report import PASS_NAME
-from hlo_opt.passes.memory.addresses import Addresses, Part
-from hlo_opt.passes.memory.problem import Limits, Problem
-from hlo_opt.passes.memory.profile import Profile
+from hlo_opt.passes.fast_memory.addresses import Addresses, Part
+from hlo_opt.passes.fast_memory.problem import Limits, Problem
+from hlo_opt.passes.fast_memory.profile import Profile
 from hlo_opt.simulate import simulate
 from tests.generator import modules
-from tests.passes.memory.exhaustive import best_seconds, small_module
-from tests.passes.memory.programs import SMALL, fast, in_order, placed, program, seconds
+from tests.passes.fast_memory.exhaustive import best_seconds, small_module
+from tests.passes.fast_memory.programs import SMALL, fast, in_order, placed, program, seconds
 from tests.support import count, find
 
 ROOM = f"capacity={SMALL}"

@@ -12,10 +12,10 @@ from itertools import chain, islice, zip_longest
 from math import sqrt
 
 from hlo_opt.analysis.buffers import Buffer
-from hlo_opt.passes.memory.addresses import Part
-from hlo_opt.passes.memory.lives import Access, Life, Run, tied_placements
-from hlo_opt.passes.memory.plan import Chunk, Stay, Transfer, bare_stay, parts_of, transfers_of
-from hlo_opt.passes.memory.problem import Problem
+from hlo_opt.passes.fast_memory.addresses import Part
+from hlo_opt.passes.fast_memory.lives import Access, Life, Run, tied_placements
+from hlo_opt.passes.fast_memory.plan import Chunk, Stay, Transfer, bare_stay, parts_of, transfers_of
+from hlo_opt.passes.fast_memory.problem import Problem
 
 _LEAST_OVERLAP, _PREFERRED_OVERLAP = 0.8, 1.5
 """Of a transfer with other work, in transfer times."""

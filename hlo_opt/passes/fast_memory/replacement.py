@@ -12,10 +12,10 @@ from operator import attrgetter
 
 from hlo_opt.analysis.buffers import Buffer
 from hlo_opt.ir import Computation, Instruction, Op, Opcode
-from hlo_opt.passes.memory.lives import Access, Life, closure
-from hlo_opt.passes.memory.plan import Chunk, Stay, Transfer, bare_stay, parts_of
-from hlo_opt.passes.memory.problem import Problem
-from hlo_opt.passes.memory.timeline import SLOTLESS
+from hlo_opt.passes.fast_memory.lives import Access, Life, closure
+from hlo_opt.passes.fast_memory.plan import Chunk, Stay, Transfer, bare_stay, parts_of
+from hlo_opt.passes.fast_memory.problem import Problem
+from hlo_opt.passes.fast_memory.timeline import SLOTLESS
 
 
 def replace_moves(problem: Problem, opcodes: Collection[Opcode]) -> None:

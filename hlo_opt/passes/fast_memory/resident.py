@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from hlo_opt.ir import Instruction, Op
-from hlo_opt.passes.memory.addresses import Part
-from hlo_opt.passes.memory.lives import Life, closure
-from hlo_opt.passes.memory.plan import Chunk, Transfer, bare_stay
-from hlo_opt.passes.memory.problem import Problem
+from hlo_opt.passes.fast_memory.addresses import Part
+from hlo_opt.passes.fast_memory.lives import Life, closure
+from hlo_opt.passes.fast_memory.plan import Chunk, Transfer, bare_stay
+from hlo_opt.passes.fast_memory.problem import Problem
 
 _NEEDED_SHARE = 0.6
 """A weight whose last use comes earlier in the run than this makes room if memory is short."""

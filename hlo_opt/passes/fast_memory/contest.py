@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import accumulate, islice
 from random import Random
 
-from hlo_opt.passes.memory import greedy
-from hlo_opt.passes.memory.packing import packings, start_earlier
-from hlo_opt.passes.memory.plan import Stay, chunks_of, estimate
-from hlo_opt.passes.memory.problem import Problem
-from hlo_opt.passes.memory.search import Search, Taste, all_moves
-from hlo_opt.passes.memory.timing import covering_starts, limit_transfers, retime
+from hlo_opt.passes.fast_memory import greedy
+from hlo_opt.passes.fast_memory.packing import packings, start_earlier
+from hlo_opt.passes.fast_memory.plan import Stay, chunks_of, estimate
+from hlo_opt.passes.fast_memory.problem import Problem
+from hlo_opt.passes.fast_memory.residency import Search, Taste, all_moves
+from hlo_opt.passes.fast_memory.retiming import covering_starts, limit_transfers, retime
 from hlo_opt.progress import report_progress
 
 _STEPS = 100_000

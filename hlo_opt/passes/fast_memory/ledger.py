@@ -6,7 +6,7 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import NamedTuple
 
-from hlo_opt.passes.memory.profile import Profile
+from hlo_opt.passes.fast_memory.profile import Profile
 
 _REACHES = (8, 64, 1024)
 """How far a transfer looks for idle time, in slots. The last keeps the search linear."""

@@ -11,10 +11,10 @@ from bisect import bisect_right
 from itertools import accumulate
 from typing import NamedTuple
 
-from hlo_opt.passes.memory.forms import piece_of
-from hlo_opt.passes.memory.ledger import Ledger
-from hlo_opt.passes.memory.plan import Stay, Transfer, chunks_of, slot_times
-from hlo_opt.passes.memory.problem import Problem
+from hlo_opt.passes.fast_memory.forms import piece_of
+from hlo_opt.passes.fast_memory.ledger import Ledger
+from hlo_opt.passes.fast_memory.plan import Stay, Transfer, chunks_of, slot_times
+from hlo_opt.passes.fast_memory.problem import Problem
 
 _HORIZON = 4096
 """The most slots by which a prefetch is ahead of its use."""

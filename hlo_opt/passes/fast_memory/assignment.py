@@ -17,13 +17,13 @@ from hlo_opt.errors import UsageError
 from hlo_opt.files import write_text
 from hlo_opt.ir import CONTROL_FLOW, Module, Op, post_order
 from hlo_opt.passes.calls.unshare import unshare_control_flow
-from hlo_opt.passes.memory import greedy, priced, propagation
-from hlo_opt.passes.memory.emit import Offsets, emit
-from hlo_opt.passes.memory.plan import estimate
-from hlo_opt.passes.memory.problem import ALIGNMENT, Limits, Problem
-from hlo_opt.passes.memory.replacement import replace_moves
-from hlo_opt.passes.memory.resident import keep_a_weight
-from hlo_opt.passes.memory.timing import limit_transfers
+from hlo_opt.passes.fast_memory import contest, greedy, propagation
+from hlo_opt.passes.fast_memory.emit import Offsets, emit
+from hlo_opt.passes.fast_memory.plan import estimate
+from hlo_opt.passes.fast_memory.problem import ALIGNMENT, Limits, Problem
+from hlo_opt.passes.fast_memory.replacement import replace_moves
+from hlo_opt.passes.fast_memory.resident import keep_a_weight
+from hlo_opt.passes.fast_memory.retiming import limit_transfers
 from hlo_opt.passes.order.sinker import require_schedule, sink_root
 from hlo_opt.passes.spec import Size, between
 from hlo_opt.progress import report_progress
@@ -72,7 +72,7 @@ def run(
         problem, [Op.COPY] * replace_copies + [Op.SLICE, Op.DYNAMIC_SLICE] * replace_slices
     )
     report_progress(1, 10)
-    stays = greedy.place(problem) if policy == "greedy" else priced.place(problem, effort, repack)
+    stays = greedy.place(problem) if policy == "greedy" else contest.place(problem, effort, repack)
     stays += problem.resident
     limit_transfers(problem, stays)
     report_progress(9, 10)

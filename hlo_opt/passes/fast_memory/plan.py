@@ -8,10 +8,10 @@ from operator import mul
 from typing import Any
 
 from hlo_opt.ir import Instruction
-from hlo_opt.passes.memory.addresses import Part
-from hlo_opt.passes.memory.lives import Access, Life, Run
-from hlo_opt.passes.memory.profile import merged
-from hlo_opt.passes.memory.timeline import Timeline
+from hlo_opt.passes.fast_memory.addresses import Part
+from hlo_opt.passes.fast_memory.lives import Access, Life, Run
+from hlo_opt.passes.fast_memory.profile import merged
+from hlo_opt.passes.fast_memory.timeline import Timeline
 
 
 @dataclass(eq=False, slots=True)
