@@ -12,6 +12,8 @@ import pytest
 if TYPE_CHECKING:
     from hlo_opt.errors import Source
 
+_LONGEST_FILE_NAME = 255
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--hlo-update", action="store_true", help="Rewrite hlo_golden's files.")
@@ -36,6 +38,7 @@ def hlo_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
         style: str = "canonical",
     ) -> None:
         __tracebackhide__ = True
+        from hlo_opt.errors import HloError
         from hlo_opt.pipeline.job import Job
         from hlo_opt.text.write.styles import PrintOptions
         from hlo_opt.tools.golden import check_golden
@@ -45,7 +48,11 @@ def hlo_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
         path = request.path.parent / (golden or _default_path(request, calls))
         keys = (masks,) if isinstance(masks, str) else tuple(masks)
         job = Job(passes, style, PrintOptions(masks=keys))
-        verdict = check_golden(job, _source(program), str(path), request.config.option.hlo_update)
+        update = request.config.option.hlo_update
+        try:
+            verdict = check_golden(job, _source(program), str(path), update)
+        except HloError as error:  # Its message says all; a traceback through the reader does not.
+            raise error.with_traceback(None) from None
         if not verdict.is_good:
             problem = "does not exist" if verdict.status == "missing" else "differs"
             headline = f"{path} {problem}; pytest --hlo-update writes it"
@@ -58,7 +65,12 @@ def _default_path(request: pytest.FixtureRequest, call: int) -> str:
     """Characters that a file name cannot hold are written as in a URL, so no two tests meet."""
     test = request.node.nodeid.partition("::")[2].replace("::", ".")
     name = re.sub(r"[^\w.\[\]-]", lambda found: f"%{ord(found[0]):02X}", test)
-    return f"golden/{request.path.stem}/{name}{f'.{call}' * (call > 1)}.hlo"
+    ending = f".{call}.hlo" if call > 1 else ".hlo"
+    if len(f"{name}{ending}".encode()) > _LONGEST_FILE_NAME:  # as when a parameter is HLO text
+        from hashlib import blake2b
+
+        name = f"{name[:48]}-{blake2b(name.encode(), digest_size=8).hexdigest()}"
+    return f"golden/{request.path.stem}/{name}{ending}"
 
 
 def _source(program: Any) -> Source:
@@ -71,8 +83,11 @@ def _source(program: Any) -> Source:
         return read_source(os.fspath(program))
     if isinstance(program, Module):
         program = to_text(program)
-    elif not isinstance(program, str):
+    elif hasattr(program, "as_text"):
         from hlo_opt.jax import hlo_text
 
         program = hlo_text(program)
+    elif not isinstance(program, str):
+        wanted = "HLO text, a Path, a Module, or what JAX's lower() or compile() returns"
+        raise TypeError(f"hlo_golden takes {wanted}, not a {type(program).__name__}")
     return Source(program, "<program>")

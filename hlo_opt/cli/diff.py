@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import sys
 
 import click
 
 from hlo_opt.cli.colour import show_diff
+from hlo_opt.cli.subcommand import PATH, lenient_option, print_json
 from hlo_opt.errors import HloError, UsageError
-from hlo_opt.files import read_source, write_text
+from hlo_opt.files import read_source
 from hlo_opt.text.read.reader import read_module
 from hlo_opt.tools.diff import Comparison
 from hlo_opt.tools.diff.lines import comparison_lines
@@ -19,14 +19,14 @@ _STATUS = {"same": 0, "different": 1, "unknown": 2}
 
 
 @click.command()
-@click.argument("files", nargs=2, metavar="A B", type=click.Path(allow_dash=True, readable=False))
+@click.argument("files", nargs=2, metavar="A B", type=PATH)
 @click.option("--ignore", multiple=True, metavar="WHAT,...", help=f"Any of {', '.join(IGNORABLE)}.")
 @click.option("--mask", multiple=True, metavar="KEY", help="Ignore this key of backend_config.")
 @click.option(
     "--top", type=click.IntRange(0), default=50, help="Kinds of change to show; 0 for all."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the totals and all changes as JSON.")
-@click.option("--allow-unknown-attributes", "lenient", is_flag=True, help="Compare them as text.")
+@lenient_option
 def command(
     files: tuple[str, str],
     ignore: tuple[str, ...],
@@ -42,14 +42,16 @@ def command(
     """
     if files == ("-", "-"):
         raise click.UsageError("only one of A and B can be standard input")
-    try:
+    words = [word for listed in ignore for word in listed.split(",") if word]
+    try:  # Status 1 means "different" here, so every error takes status 2.
         a, b = map(read_source, files)
-        words = [word for listed in ignore for word in listed.split(",") if word]
         comparison = Comparison(read_module(a, lenient), read_module(b, lenient), words, mask)
         if as_json:
-            write_text("-", json.dumps(comparison.as_json(), indent=2) + "\n")
+            print_json(comparison.as_json())
         else:
             show_diff(comparison_lines(comparison, (a.name, b.name), top))
-    except HloError as error:  # Status 1 means "different" here, so every error takes status 2.
+    except HloError as error:
         raise UsageError(error.message, error.position, error.source) from None
+    except MemoryError:
+        raise UsageError("out of memory") from None
     sys.exit(_STATUS[comparison.verdict])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 
 from hlo_opt.cli.frame import tell
+from hlo_opt.cli.subcommand import PATH, file_argument, lenient_option, load
 from hlo_opt.errors import HloError
-from hlo_opt.files import read_source, write_text
-from hlo_opt.text.read.reader import read_module
+from hlo_opt.files import write_text
 from hlo_opt.text.write.styles import print_module
 from hlo_opt.tools.extract import extract
 from hlo_opt.tools.graphviz import dot_text
@@ -18,11 +18,11 @@ _PICTURE_DEPTH = 2
 
 @click.command()
 @click.argument("name")
-@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@file_argument
 @click.option("--depth", metavar="N|all", help="Levels of operands to keep: 0, or 2 with --dot.")
 @click.option("--dot", is_flag=True, help="Print a Graphviz graph.")
-@click.option("-o", "--output", default="-", type=click.Path(), help="Write here.")
-@click.option("--allow-unknown-attributes", "lenient", is_flag=True, help="Carry them along.")
+@click.option("-o", "--output", default="-", type=PATH, help="Write here.")
+@lenient_option
 def command(name: str, file: str, depth: str | None, dot: bool, output: str, lenient: bool) -> None:
     """Cut the instruction or computation NAME out of FILE, as a module that runs.
 
@@ -31,7 +31,7 @@ def command(name: str, file: str, depth: str | None, dot: bool, output: str, len
     depth = depth or str(_PICTURE_DEPTH * dot)
     if depth != "all" and not (depth.isdecimal() and len(depth) < 10):
         raise click.UsageError(f"--depth takes a number from 0 up, or all, not '{depth}'")
-    module = read_module(read_source(file), lenient)
+    module = load(file, lenient)
     part = extract(module, name, None if depth == "all" else int(depth))
     if dot:
         return write_text(output, dot_text(part))

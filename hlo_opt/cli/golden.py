@@ -16,8 +16,9 @@ from hlo_opt.cli import FAILED
 from hlo_opt.cli.colour import show_diff
 from hlo_opt.cli.frame import tell
 from hlo_opt.pipeline.job import Job
-from hlo_opt.tools.batch import Batch, orphans, pair_files
 from hlo_opt.tools.golden import Verdict
+from hlo_opt.tools.golden.batch import Batch
+from hlo_opt.tools.golden.folders import orphans, pair_files
 
 if TYPE_CHECKING:
     from hlo_opt.pipeline.runner import Observer
@@ -31,6 +32,8 @@ def run(job: Job, files: Sequence[str], output: str, flags: dict[str, Any]) -> N
     golden, *inputs = files if flags["check"] is None else (flags["check"], *files)
     if not (golden and inputs):
         raise click.UsageError("give GOLDEN, then one FILE or more")
+    if golden == "-":
+        raise click.UsageError("GOLDEN must be a file or a folder, not standard input")
     if output != "-" or any(flags[name] for name in _ONLY_FOR_PRINTING):
         raise click.UsageError("-o, --diff, --stats and --print-after-all do not go with GOLDEN")
     job.plan()  # A mistake in it is told once, not for each file.
@@ -64,10 +67,9 @@ def _check_many(batch: Batch, inputs: list[str], folder: str, jobs: int | None) 
 def _observers(flags: dict[str, Any]) -> list[Observer]:
     if not flags["validate"]:
         return []
-    from hlo_opt.cli.budget import read_budget
-    from hlo_opt.pipeline.validation import Validation
+    from hlo_opt.cli.budget import validation
 
-    return [Validation(flags["seed"], read_budget(flags["max_memory"], flags["max_steps"]), tell)]
+    return [validation(flags)]
 
 
 def _show(verdict: Verdict, most_lines: int) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hlo_opt.cli import SUBCOMMANDS, xla_flags
-from hlo_opt.cli.frame import MainCommand, tell
+from hlo_opt.cli.frame import MainCommand
 from hlo_opt.files import read_source, write_text
 from hlo_opt.pipeline.job import Job
 from hlo_opt.text.write.styles import STYLES
@@ -115,11 +115,9 @@ def _observers(job: Job, flags: dict[str, Any], stack: ExitStack) -> list[Observ
     if flags["print_after_all"]:
         observers.append(watchers.PrintAfterAll(job))
     if flags["validate"]:
-        from hlo_opt.cli.budget import read_budget
-        from hlo_opt.pipeline.validation import Validation
+        from hlo_opt.cli.budget import validation
 
-        budget = read_budget(flags["max_memory"], flags["max_steps"])
-        observers.append(Validation(flags["seed"], budget, tell))
+        observers.append(validation(flags))
     if flags["diff"]:
         observers.append(watchers.ShowDiff(job))
     if flags["stats"]:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 
 from hlo_opt.cli.frame import tell
+from hlo_opt.cli.subcommand import PATH, file_argument, lenient_option
 from hlo_opt.files import read_source, write_text
 from hlo_opt.text.read.reader import read_module
-from hlo_opt.tools.origins import printable
+from hlo_opt.tools.display import printable
 from hlo_opt.tools.reduce import Reducer
 from hlo_opt.tools.reduce.command import FailingCommand
 
 
 @click.command()
-@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@file_argument
 @click.option(
     "--test", required=True, metavar="'CMD {}'", help="A shell command that fails on FILE."
 )
@@ -28,8 +32,8 @@ from hlo_opt.tools.reduce.command import FailingCommand
     help="For each run. If the input takes longer, the hang is the failure to keep.",
 )
 @click.option("--max-tries", type=click.IntRange(1), default=2000, help="Stop after so many runs.")
-@click.option("-o", "--output", default="-", type=click.Path(), help="Keep the best so far here.")
-@click.option("--allow-unknown-attributes", "lenient", is_flag=True, help="Carry them along.")
+@click.option("-o", "--output", default="-", type=PATH, help="Keep the best so far here.")
+@lenient_option
 def command(file: str, test: str, output: str, max_tries: int, **flags: Any) -> None:
     """Shrink the module in FILE while a command still fails on it in the same way.
 
@@ -44,7 +48,7 @@ def command(file: str, test: str, output: str, max_tries: int, **flags: Any) -> 
 
     source = read_source(file)
     module = read_module(source, flags["lenient"])
-    with TemporaryDirectory(prefix="hlo-opt-") as folder:
+    with _term_as_interrupt(), TemporaryDirectory(prefix="hlo-opt-") as folder:
         failing = FailingCommand(test, folder, flags["match"], flags["timeout"])
         reducer = Reducer(module, failing.fails_alike, max_tries, show)
         tell(printable(f"keeping this failure: {failing.learn(source.text)}"))
@@ -55,6 +59,16 @@ def command(file: str, test: str, output: str, max_tries: int, **flags: Any) -> 
     result = _lines(reducer.text or source.text)
     ending = ", the limit of --max-tries" * (reducer.tries == max_tries)
     tell(f"from {_lines(source.text)} lines to {result} in {reducer.tries} tries{ending}")
+
+
+@contextmanager
+def _term_as_interrupt() -> Iterator[None]:
+    """`timeout` and CI runners send SIGTERM. It too must stop the command and print the best."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _lines(text: str) -> str:

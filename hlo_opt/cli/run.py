@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 import click
 
 from hlo_opt.cli.budget import read_budget
+from hlo_opt.cli.subcommand import PATH, file_argument, lenient_option, load
 from hlo_opt.errors import HloWarning
-from hlo_opt.files import read_source, write_text
+from hlo_opt.files import write_text
 from hlo_opt.interpret import Budget, Interpreter, OverBudget, random_device_arguments
 from hlo_opt.interpret.npz import named_results, read_arguments, write_results
-from hlo_opt.interpret.summary import summary
-from hlo_opt.text.read.reader import read_module
+from hlo_opt.tools.run_summary import summary
 from hlo_opt.verify import verify
 
 
 @click.command()
-@click.argument("file")
-@click.option("--inputs", metavar="IN.npz", help="The arguments, by name or in order.")
-@click.option("--outputs", metavar="OUT.npz", help="Save the results here.")
+@file_argument
+@click.option("--inputs", type=PATH, metavar="IN.npz", help="The arguments, by name or in order.")
+@click.option("--outputs", type=PATH, metavar="OUT.npz", help="Save the results here.")
 @click.option(
     "--seed", default=0, metavar="N", help="Of the arguments, if none are given, and of rng."
 )
@@ -32,22 +33,13 @@ from hlo_opt.verify import verify
 @click.option(
     "--max-steps", type=click.IntRange(1), metavar="N", help=f"By default {Budget().steps}."
 )
-@click.option("--allow-unknown-attributes", is_flag=True, help="Run as if they were not there.")
-def command(
-    file: str,
-    inputs: str | None,
-    outputs: str | None,
-    seed: int,
-    stand_ins: bool,
-    max_memory: str | None,
-    max_steps: int | None,
-    allow_unknown_attributes: bool,
-) -> None:
+@lenient_option
+def command(file: str, inputs: str | None, outputs: str | None, seed: int, **flags: Any) -> None:
     """Run FILE (or - for standard input) on the interpreter, and print a summary of each result."""
-    budget = read_budget(max_memory, max_steps)
-    module = read_module(read_source(file), allow_unknown_attributes)
+    budget = read_budget(flags)
+    module = load(file, flags["lenient"])
     verify(module)
-    interpreter = Interpreter(module, budget=budget, stand_ins=stand_ins, seed=seed)
+    interpreter = Interpreter(module, budget=budget, stand_ins=flags["stand_ins"], seed=seed)
     try:
         interpreter.check_budget()
         if inputs is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from typing import Any
 
@@ -10,16 +9,23 @@ import click
 
 from hlo_opt.analysis.placement_report import read_placement
 from hlo_opt.cli import FAILED
+from hlo_opt.cli.subcommand import PATH, file_argument, lenient_option, load, print_json
 from hlo_opt.files import read_source, write_text
 from hlo_opt.pipeline.options import read_size
 from hlo_opt.simulate import simulate
 from hlo_opt.simulate.trace import trace_text
-from hlo_opt.text.read.reader import read_module
 from hlo_opt.verify import verify
 
 
+def _size(text: str) -> int:
+    try:
+        return read_size(text)
+    except ValueError:
+        raise click.BadParameter(f"it takes a size like 64MiB, not '{text}'") from None
+
+
 @click.command()
-@click.argument("file")
+@file_argument
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict and the counts as JSON.")
 @click.option(
     "--seed",
@@ -49,26 +55,30 @@ from hlo_opt.verify import verify
     metavar="NAME",
     help="The device to estimate times for, or a JSON file. Its fast memory must then suffice.",
 )
-@click.option(
-    "--capacity", type=read_size, metavar="SIZE", help="The fast memory that must suffice."
-)
+@click.option("--capacity", type=_size, metavar="SIZE", help="The fast memory that must suffice.")
 @click.option(
     "--placement",
     type=lambda path: read_placement(read_source(path)),
     metavar="FILE",
     help="Check the offsets and limits in this report of memory-space-assignment.",
 )
-@click.option("--trace", metavar="FILE", help="Write a timeline that Perfetto opens.")
-def command(file: str, as_json: bool, trace: str | None, **settings: Any) -> None:
+@click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline that Perfetto opens.")
+@lenient_option
+def command(file: str, as_json: bool, trace: str | None, lenient: bool, **settings: Any) -> None:
     """Run FILE (or - for standard input) as a device would, and report the first hazard.
 
     The status is 0 for a clean run and 1 for a hazard.
     """
-    module = read_module(read_source(file))
+    if as_json and trace == "-":
+        raise click.UsageError("--json and --trace cannot both go to standard output")
+    module = load(file, lenient)
     verify(module)
     report = simulate(module, events=trace is not None, **settings)
     if trace is not None:
         write_text(trace, trace_text(report))
-    write_text("-", f"{json.dumps(report.as_json(), indent=2) if as_json else report}\n")
+    if as_json:
+        print_json(report.as_json())
+    elif trace != "-":
+        write_text("-", f"{report}\n")
     if report.hazard:
         sys.exit(FAILED)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from hlo_opt.analysis.calls import RUNS_CALLEES
 from hlo_opt.ir import Computation, Instruction, Module, Op, post_order
 from hlo_opt.text.values.literals import literal_text
-from hlo_opt.tools.origins import origin_of, printable
+from hlo_opt.tools.display import printable
+from hlo_opt.tools.origins import origin_of
 
 _WIDTH = 48
 _LARGEST_VALUE_SHOWN = 8

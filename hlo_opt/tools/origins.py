@@ -25,10 +25,3 @@ def origin_of(module: Module, instruction: Instruction) -> Origin:
         instruction.metadata["op_name"],
         f"{place[0]}:{place[1]}" if place else "",
     )
-
-
-def printable(text: str) -> str:
-    """With escapes for control characters and stray bytes, which a terminal would obey."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 from hlo_opt.analysis.calls import RUNS_CALLEES, called
 from hlo_opt.analysis.cost import Costs, known_trip_count
+from hlo_opt.errors import HloError
 from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode, post_order
 
 _COLLECTIVE_ENDS = (Op.ALL_GATHER_DONE, Op.ALL_REDUCE_DONE, Op.COLLECTIVE_PERMUTE_DONE)
 _SPACES = {0: "device", 1: "fast", 5: "host"}
+_MOST_RUNS = 10**100
+"""Nested calls multiply, and a count of thousands of digits cannot be printed."""
 
 
 class Work(NamedTuple):
@@ -33,6 +36,9 @@ def run_counts(module: Module) -> dict[Computation, int]:
                 trips = known_trip_count(each) if each.opcode is Op.WHILE else None
                 for callee in each.callees:
                     runs[callee] += count * (1 if trips is None else trips)
+                    if runs[callee] > _MOST_RUNS:
+                        message = f"%{callee.name} runs over 10^100 times, too often to count"
+                        raise HloError(message, each.position, module.source)
     return runs
 
 
@@ -96,10 +102,6 @@ def space_name(space: int) -> str:
 def space_number(word: str) -> int:
     """The space that `device`, `fast`, `host` or a number stands for; or else a ValueError."""
     numbers = {name: number for number, name in _SPACES.items()}
+    if word not in numbers and not word.isdecimal():
+        raise ValueError(word)
     return numbers[word] if word in numbers else int(word)
-
-
-def size_text(count: int) -> str:
-    """Bytes for people: `512 B`, `1.50 MiB`."""
-    power = min(max(abs(count).bit_length() - 1, 0) // 10, 5)
-    return f"{count / 1024**power:.2f} {' KMGTP'[power]}iB" if power else f"{count} B"

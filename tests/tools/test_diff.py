@@ -1,19 +1,22 @@
 """`hlo-opt diff`."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hlo_opt
 from hlo_opt import build
-from hlo_opt.cli.main import command
+from hlo_opt.cli.colour import show_diff
 from hlo_opt.ir import Op
 from hlo_opt.tools.diff import Comparison
 from tests.disguise import disguised
 from tests.generator import modules
+from tests.support import ON_A_FULL_DISK
 from tests.tools.models import layers
 
 
@@ -64,11 +67,37 @@ def test_totals_come_first_and_repeats_are_folded(diff):
     assert "\x1b" not in done.stdout
 
 
-def test_colour_on_a_terminal(tmp_path, monkeypatch):
-    monkeypatch.delenv("NO_COLOR", raising=False)
+@pytest.mark.parametrize("no_colour", ["", "1"])
+def test_colour_on_a_terminal(capsys, monkeypatch, no_colour):
+    monkeypatch.setenv("NO_COLOR", no_colour)
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    show_diff(["- x"])
+    assert capsys.readouterr().out == ("- x\n" if no_colour else "\x1b[31m- x\x1b[0m\n")
+
+
+@pytest.mark.parametrize(
+    "locale",
+    [
+        {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
+        {"PYTHONIOENCODING": "cp1252"},
+    ],
+)
+def test_the_output_is_utf_8_in_any_locale(tmp_path, locale):
+    (path := tmp_path / "модель.hlo").write_text(layers(1))
+    words = [sys.executable, "-m", "hlo_opt", "diff", path, "-"]
+    given = layers(2).encode()
+    done = subprocess.run(words, input=given, capture_output=True, env=os.environ | locale)
+    assert done.stdout.startswith(f"--- {path}\n".encode())
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_full_disk_is_not_a_difference(tmp_path, monkeypatch, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     (path := tmp_path / "a.hlo").write_text(layers(1))
-    done = CliRunner().invoke(command, ["diff", "-", str(path)], layers(2), color=True)
-    assert "\x1b[31m- %x2" in done.stdout
+    with (tmp_path / "log").open("w") as log:
+        words = [sys.executable, "-Bc", ON_A_FULL_DISK, "diff", path, "-"]
+        done = subprocess.run(words, input=layers(2), text=True, stdout=log, stderr=subprocess.PIPE)
+    assert (done.returncode, "cannot write" in done.stderr) == (2, True)
 
 
 def test_a_changed_size_everywhere_still_pairs_every_instruction():
@@ -141,7 +170,7 @@ def test_json(diff):
 
 def test_an_ill_formed_module_is_compared_without_costs(diff):
     done = diff(entry(SINE), entry(SINE.replace("4,4", "9")))
-    assert (done.exit_code, "ill formed" in done.stderr) == (1, True)
+    assert (done.exit_code, "without costs" in done.stderr) == (1, True)
     assert "operations" not in done.stdout
 
 

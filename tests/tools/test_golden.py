@@ -59,6 +59,22 @@ def test_a_golden_file_that_is_not_hlo_differs(cli):
     assert "-<<<<<<< HEAD" in cli("--check", "g.hlo", "model.hlo").stdout
 
 
+def test_a_golden_file_cannot_steer_the_terminal(cli):
+    Path("g.hlo").write_bytes(b"\x1b]0;title\x07\xff\n")
+    assert r"-\x1b]0;title\x07\udcff" in cli("--check", "g.hlo", "model.hlo").stdout
+
+
+def test_an_update_mends_a_golden_file_that_cannot_be_decoded(cli):
+    Path("g.hlo").write_bytes("cut short".encode("utf-16")[:-1])
+    assert "it is not text" in cli("--check", "g.hlo", "model.hlo").stderr
+    assert cli("--update", "g.hlo", "model.hlo").exit_code == 0
+    assert cli("--check", "g.hlo", "model.hlo").exit_code == 0
+
+
+def test_standard_input_is_no_golden_file(cli):
+    assert cli("--update", "-", "model.hlo").exit_code == 2
+
+
 def test_elided_constants_are_pointed_out(cli):
     done = cli("--update", "g.hlo", "-", input="ENTRY e { c = f32[12] constant({...}) }")
     assert "1 elided constant(s) would go unseen" in done.stderr
@@ -164,6 +180,19 @@ def test_the_fixture():
     Path("model.hlo").write_text(EDITED)
     failed = run_pytest()
     assert (failed.returncode, "+  %abs." in failed.stdout) == (1, True)
+
+
+def test_the_fixture_with_hlo_in_the_test_s_name_and_with_mistakes():
+    Path("test_net.py").write_text(
+        "import pathlib, pytest\n"
+        "TEXT = pathlib.Path('model.hlo').read_text()\n"
+        "@pytest.mark.parametrize('text', [TEXT, TEXT + ' ', len])\n"
+        "def test_it(hlo_golden, text):\n"
+        "    hlo_golden(text)\n"
+    )
+    shown = run_pytest("--hlo-update").stdout
+    assert "1 failed, 2 passed" in shown and "hlo_golden takes HLO text" in shown
+    assert len(os.listdir("golden/test_net")) == 2
 
 
 def test_the_example_suite_passes():

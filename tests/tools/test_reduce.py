@@ -1,5 +1,7 @@
 """`hlo-opt reduce`."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,6 +84,15 @@ def test_a_hang_can_be_the_failure(cli):
     assert "faulty" in done.stdout
 
 
+def test_sigterm_prints_the_best_so_far():
+    ends_the_second_run = "test ! -e {}.1 || { kill $PPID; sleep 60; }"
+    words = "reduce", "--test", f"{ends_the_second_run}; cp {{}} {{}}.1; false", "-"
+    done = subprocess.run(
+        [sys.executable, "-m", "hlo_opt", *words], input=SMALL, text=True, capture_output=True
+    )
+    assert (done.returncode, done.stdout) == (130, SMALL)
+
+
 def test_names_and_metadata_never_reach_the_shell(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = Path("it's $(touch ran)")
@@ -99,6 +110,8 @@ def test_names_and_metadata_never_reach_the_shell(cli, tmp_path, monkeypatch):
         (["--test=true"], 1, "no failure to keep"),
         (["--test=./no-such-program {}"], 2, "cannot be run"),
         (["--test=false", "--match=("], 2, "not a regular expression"),
+        (["--test=false", "--match=a{99999999999999999999}"], 2, "not a regular expression"),
+        (["--test=false", "--timeout=nan"], 2, "a number of seconds"),
         (["--test=false", "--match=absent"], 1, "never prints absent"),
     ],
 )

@@ -7,11 +7,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import click
 import pytest
 from hypothesis import given
 
 import hlo_opt
 from hlo_opt.tools.report import Report
+from hlo_opt.tools.report.terminal import fitted_text, plain_text
 from tests.generator import modules
 
 DECODE = (Path(__file__).parents[2] / "examples/ci/models/decode.hlo").read_text()
@@ -102,6 +104,29 @@ def test_a_loop_counts_its_trips_and_keeps_room_for_its_state(report):
                 backend_config={"known_trip_count":{"n":"7"}} }""")
     assert found["peak_bytes"] == 400 + 2 * 1200
     assert {row["opcode"]: row["bytes"] for row in found["opcodes"]}["reverse"] == 7 * 2400
+
+
+def test_calls_that_double_at_each_level_are_too_many_to_count(cli):
+    levels = [
+        f"f{n + 1} {{ x = f32[] parameter(0)\n y = call(x), to_apply=f{n}\n"
+        f" z = call(y), to_apply=f{n} }}"
+        for n in range(400)
+    ]
+    done = cli("report", "-", input="\n".join(["f0 { x = f32[] parameter(0) }", *levels]))
+    assert (done.exit_code, "too often to count" in done.stderr) == (1, True)
+
+
+def test_a_wide_terminal_shows_what_a_log_gets(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+    report = Report(hlo_opt.parse(DECODE.replace("decode/scores", MARKUP)))
+    fitted = click.unstyle(fitted_text(report, 3))
+    assert MARKUP in fitted
+    assert list(map(str.rstrip, fitted.splitlines())) == plain_text(report, 3).splitlines()
+
+
+@pytest.mark.parametrize("words", [["--max-peak=-1=4"], ["--json", "--html=-"]])
+def test_bad_usage(cli, words):
+    assert cli("report", "-", *words, input=DECODE).exit_code == 2
 
 
 def test_a_module_without_any_bytes(cli, tmp_path):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from hlo_opt.errors import HloError, HloWarning
 from hlo_opt.ir import Module
+from hlo_opt.text.write.canonical.content import Contents
 from hlo_opt.tools import totals
 from hlo_opt.tools.diff.changes import Change, find_changes
 from hlo_opt.tools.diff.side import Side
@@ -40,7 +41,8 @@ class Comparison:
         self, a: Module, b: Module, ignore: Sequence[str] = (), masks: Sequence[str] = ()
     ) -> None:
         self._modules = a, b
-        self._sides = old, new = Side(a, ignore, masks), Side(b, ignore, masks)
+        contents = Contents()
+        self._sides = old, new = [Side(each, contents, ignore, masks) for each in (a, b)]
         self.elided = (0, 0) if "elided" in ignore else (old.elided, new.elided)
         """How many constants of each are `{...}`."""
         self.verdict = "unknown" if any(self.elided) else "same"
@@ -73,11 +75,11 @@ def _totals_of(module: Module) -> Totals:
     )
     try:
         verify(module)
+        runs = totals.run_counts(module)
     except HloError as error:
         place = f"{error.source.name}:{error.line or 1}" if error.source else module.name
-        warnings.warn(f"{place}: no costs, as it is ill formed: {error.message}", HloWarning, 2)
+        warnings.warn(f"{place}: compared without costs: {error.message}", HloWarning, 2)
         return counts
-    runs = totals.run_counts(module)
     peaks = Occupancy(module).peaks
     return counts._replace(
         collective_bytes=totals.collective_bytes(runs),

@@ -70,7 +70,7 @@ class _Finder:
             self._note_text("unused computation", ", ".join(gone), ", ".join(come))
 
     def _compare(self, old: Computation, new: Computation) -> None:
-        partner = Matching(old, new, (self._old.contents, self._new.contents)).partner
+        partner = Matching(old, new, self._old.contents).partner
         self._note_text("execution thread", old.thread, new.thread)
         for a in old.instructions:
             if a not in partner:
@@ -91,8 +91,8 @@ class _Finder:
 
     def _looks_equal(self, a: Instruction, b: Instruction, aspects: list[str]) -> bool:
         """An elided constant equals no other, but is not known to differ either."""
-        old, new = self._old.contents, self._new.contents
-        return aspects == ["literal"] and old.operation(a) == new.operation(b)
+        operation = self._old.contents.operation
+        return aspects == ["literal"] and operation(a) == operation(b)
 
     def _note_text(self, what: str, old: str, new: str) -> None:
         if old != new:

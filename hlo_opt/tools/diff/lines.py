@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 
 from hlo_opt.tools.diff import Comparison, Totals
 from hlo_opt.tools.diff.changes import Change
+from hlo_opt.tools.display import aligned, size_text
 from hlo_opt.tools.line_diff import clipped, clipped_pair
-from hlo_opt.tools.origins import Origin, printable
-from hlo_opt.tools.totals import size_text, space_name
+from hlo_opt.tools.origins import Origin
+from hlo_opt.tools.totals import space_name
 
 _PLACES_SHOWN = 3
 
@@ -22,7 +23,7 @@ def comparison_lines(comparison: Comparison, names: tuple[str, str], top: int) -
         return ["The modules are the same."]
     if comparison.verdict == "unknown":
         return [
-            printable(f"No verdict: all else is the same, but constants are {{...}}: {elided}."),
+            f"No verdict: all else is the same, but constants are {{...}}: {elided}.",
             "Dump with --xla_dump_large_constants, or pass --ignore=elided.",
         ]
     changes = comparison.changes
@@ -38,14 +39,14 @@ def comparison_lines(comparison: Comparison, names: tuple[str, str], top: int) -
     lines += ["", f"The modules differ: {summary or 'in which instructions are shared'}."]
     if elided:
         lines.append(f"Constants that are {{...}} were not compared: {elided}.")
-    return list(map(printable, lines))
+    return lines
 
 
 def _table(a: Totals, b: Totals) -> list[str]:
     def add(title: str, old: int | None, new: int | None, text: Callable[[int], str]) -> None:
         if old is not None and new is not None:
             change = f"{'+' if new > old else '-'}{text(abs(new - old))}" if new != old else ""
-            rows.append((title, text(old), text(new), change))
+            rows.append((f"  {title}  ", text(old), text(new), change))
 
     rows = [("", "before", "after", "change")]
     number = "{:,}".format
@@ -62,10 +63,7 @@ def _table(a: Totals, b: Totals) -> list[str]:
         for space in sorted({*a.peak_bytes, *b.peak_bytes}):
             peaks = a.peak_bytes.get(space, 0), b.peak_bytes.get(space, 0)
             add(f"peak in {space_name(space)}{caveat}", *peaks, size_text)
-    first, *widths = (max(map(len, column)) + 2 for column in zip(*rows, strict=True))
-    return [
-        f"  {row[0]:{first}}{''.join(map(str.rjust, row[1:], widths))}".rstrip() for row in rows
-    ]
+    return aligned(rows, right=(1, 2, 3))
 
 
 def _change_lines(change: Change) -> Iterator[str]:

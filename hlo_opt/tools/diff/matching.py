@@ -5,23 +5,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Hashable
 from itertools import filterfalse
+from operator import attrgetter
 
 from hlo_opt.ir import Computation, Instruction
 from hlo_opt.text.write.canonical.content import Contents
 
-Trait = Callable[[Instruction, Contents], Hashable]
+Trait = Callable[[Instruction], Hashable]
 
-
-def _everything(instruction: Instruction, contents: Contents) -> Hashable:
-    return contents.of(instruction)
-
-
-def _opcode(instruction: Instruction, _contents: Contents) -> Hashable:
-    return instruction.opcode
-
-
-def _shape(instruction: Instruction, _contents: Contents) -> Hashable:
-    return instruction.shape
+_opcode: Trait = attrgetter("opcode")
+_shape: Trait = attrgetter("shape")
 
 
 class Matching:
@@ -32,12 +24,12 @@ class Matching:
     operands of a pair are paired slot by slot.
     """
 
-    def __init__(self, old: Computation, new: Computation, contents: tuple[Contents, Contents]):
+    def __init__(self, old: Computation, new: Computation, contents: Contents) -> None:
         self.partner: dict[Instruction, Instruction] = {}
         """Both ways."""
         self._old, self._new = old.instructions, new.instructions
         self._roots = old.root, new.root
-        self._contents = contents
+        self._everything: Trait = contents.of
         # Names that are only numbered shift at an edit, so they wait until the graph has spoken.
         named = {each.name: each for each in new.instructions}
         numbered = {
@@ -46,7 +38,7 @@ class Matching:
         self._named = {k: x for k, x in named.items() if k.count(".") == 1 and k not in numbered}
         for parameter in old.parameters:  # by name first, since a new one renumbers the rest
             self._try(parameter, self._named.get(parameter.name), _shape)
-        for trait in (_everything, _opcode):
+        for trait in (self._everything, _opcode):
             self._down(trait)
             self._up(trait)
         for a, b in zip(old.parameters, new.parameters, strict=False):
@@ -60,9 +52,8 @@ class Matching:
     def _try(self, a: Instruction, b: Instruction | None, trait: Trait) -> bool:
         if b is None or a in self.partner or b in self.partner:
             return False
-        ours, theirs = self._contents
         is_equal = a.attrs is b.attrs and a.shape is b.shape and a.opcode is b.opcode
-        if (a.callees or not is_equal) and trait(a, ours) != trait(b, theirs):
+        if (a.callees or not is_equal) and trait(a) != trait(b):
             return False
         self.partner[a], self.partner[b] = b, a
         return True
@@ -71,17 +62,17 @@ class Matching:
         return list(filterfalse(self.partner.__contains__, listed))
 
     def _down(self, trait: Trait) -> None:
-        partner, (ours, theirs) = self.partner, self._contents
+        partner = self.partner
         readers: dict[Hashable, list[Instruction]] = {}
         for b in reversed(self._unpaired(self._new)):
-            if b.operands or trait is _everything:
-                readers.setdefault((trait(b, theirs), *b.operands), []).append(b)
+            if b.operands or trait is self._everything:
+                readers.setdefault((trait(b), *b.operands), []).append(b)
         for a in self._unpaired(self._old):
             namesake = self._named.get(a.name)
             operands = list(map(partner.get, a.operands))
             if namesake and namesake.operands == operands and self._try(a, namesake, trait):
                 continue
-            waiting = readers.get((trait(a, ours), *operands))
+            waiting = readers.get((trait(a), *operands))
             while waiting and a not in partner:
                 self._try(a, waiting.pop(), trait)
             if namesake and self._reads_alike(operands, namesake):
@@ -97,7 +88,7 @@ class Matching:
         partner = self.partner
         unpaired: dict[Hashable, deque[Instruction]] = {}
         behind: dict[Instruction, Instruction | None] = {}  # always one of the new side
-        for listed, contents in zip((self._new, self._old), self._contents[::-1], strict=True):
+        for listed in (self._new, self._old):
             is_new = listed is self._new
             for each in self._unpaired(listed):
                 sources = [
@@ -105,11 +96,11 @@ class Matching:
                     for x in each.operands
                 ]
                 behind[each] = sources[0] if sources else None
-                waiting = unpaired.setdefault((contents.of(each), *sources), deque())
+                waiting = unpaired.setdefault((self._everything(each), *sources), deque())
                 if is_new:
                     waiting.append(each)
                 elif waiting:
-                    self._try(each, waiting.popleft(), _everything)
+                    self._try(each, waiting.popleft(), self._everything)
 
     def _up(self, trait: Trait) -> None:
         self._try(*self._roots, trait)

@@ -23,7 +23,11 @@ _SHARDY_PREFIX = "xla.sdy."
 
 
 class Side:
-    def __init__(self, given: Module, ignore: Sequence[str], masks: Sequence[str]) -> None:
+    """Both sides share `contents`, so that what they have in common is digested once."""
+
+    def __init__(
+        self, given: Module, contents: Contents, ignore: Sequence[str], masks: Sequence[str]
+    ) -> None:
         for word in ignore:
             if word not in IGNORABLE:
                 hint = suggestion(word, list(IGNORABLE)) or f"; only {', '.join(IGNORABLE)}"
@@ -35,8 +39,8 @@ class Side:
         if masks:
             mask_configs(module, masks)
         _forget(module, ignore)
-        self.contents = Contents()
-        make_canonical(module, self.contents)
+        self.contents = contents
+        make_canonical(module, contents)
         self.header = {key: attribute_text(key, value)[2:] for key, value in module.attrs.items()}
         if module.is_scheduled:
             self.header["is_scheduled"] = "is_scheduled=true"

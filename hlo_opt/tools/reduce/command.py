@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shlex
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hlo_opt.errors import HloError, UsageError
+from hlo_opt.tools.display import as_utf8
 
 _COMPLAINT = re.compile(r"error|fail|fatal|exception|abort|assert|mismatch", re.IGNORECASE)
 _VARYING = re.compile(r"0x[0-9a-f]+|\d+")
@@ -26,6 +28,9 @@ class Failure(NamedTuple):
 
     status: int | None
     message: str
+
+    def without_numbers(self) -> Failure:
+        return self._replace(message=_VARYING.sub("", self.message))
 
     def __str__(self) -> str:
         ending = "it runs out of time" if self.status is None else f"status {self.status}"
@@ -41,10 +46,12 @@ class FailingCommand:
     def __init__(self, command: str, folder: str, match: str | None, seconds: float | None) -> None:
         self._path = Path(folder, "candidate.hlo")
         self._command = command.replace("{}", shlex.quote(str(self._path)))
+        if seconds and math.isnan(seconds):
+            raise UsageError("--timeout takes a number of seconds, not nan")
         self._seconds = seconds
         try:
-            self._match = None if match is None else re.compile(match, re.MULTILINE)
-        except re.error as error:
+            self._match = re.compile(as_utf8(match), re.MULTILINE) if match else None
+        except (re.error, OverflowError, RecursionError) as error:
             raise UsageError(f"--match is not a regular expression: {error}") from None
 
     def learn(self, text: str) -> Failure:
@@ -64,11 +71,7 @@ class FailingCommand:
 
     def fails_alike(self, text: str) -> bool:
         """With the same status, and the same message but for lines, addresses and other numbers."""
-        status, message = self._run(text)
-        wanted = self._wanted
-        return status == wanted.status and _VARYING.sub("", message) == _VARYING.sub(
-            "", wanted.message
-        )
+        return self._run(text).without_numbers() == self._wanted.without_numbers()
 
     def _run(self, text: str) -> Failure:
         out, err = self._path.with_name("stdout"), self._path.with_name("stderr")
@@ -82,9 +85,8 @@ class FailingCommand:
         except OSError as error:
             raise HloError(f"cannot run the command: {error.strerror}") from None
         status = self._wait(process)
-        return Failure(
-            status, self._message(*(p.read_text("utf-8", "replace") for p in (out, err)))
-        )
+        printed = [each.read_text("utf-8", "replace") for each in (out, err)]
+        return Failure(status, self._message(*printed))
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int | None:
         try:

@@ -65,12 +65,8 @@ def _replaced(
                 stand_ins[each] = substitute(each)
         if stand_ins:
             computation.root = stand_ins.get(computation.root, computation.root)
-            _sweep(
-                result,
-                computation,
-                {old for old, new in stand_ins.items() if old is not new},
-                given,
-            )
+            gone = {old for old, new in stand_ins.items() if old is not new}
+            _sweep(result, computation, gone, given)
     result.remove_unreachable_computations()
     return result
 

@@ -6,7 +6,8 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from hlo_opt.tools.origins import origin_of, printable
+from hlo_opt.tools.display import printable, size_text
+from hlo_opt.tools.origins import origin_of
 from hlo_opt.tools.report import Report, Space
 from hlo_opt.tools.report.tables import (
     NUMERIC,
@@ -17,7 +18,6 @@ from hlo_opt.tools.report.tables import (
     space_tables,
     whereabouts,
 )
-from hlo_opt.tools.totals import size_text
 
 _WIDTH, _HEIGHT = 1000, 240
 _MOST_BARS = 500

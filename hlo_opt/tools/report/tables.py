@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import compress
 from typing import NamedTuple
 
-from hlo_opt.tools.origins import Origin, printable
+from hlo_opt.tools.display import printable, size_text
+from hlo_opt.tools.origins import Origin
 from hlo_opt.tools.report import Report, Space
-from hlo_opt.tools.totals import size_text
 
 
 class Table(NamedTuple):

@@ -1,13 +1,11 @@
-"""A report on the terminal."""
+"""A report as text, for a terminal or a log."""
 
 from __future__ import annotations
 
-import io
-import shutil
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import rich.table
-from rich.console import Console
-
+from hlo_opt.tools.display import aligned
 from hlo_opt.tools.report import Report
 from hlo_opt.tools.report.tables import (
     NUMERIC,
@@ -18,47 +16,68 @@ from hlo_opt.tools.report.tables import (
     whereabouts,
 )
 
-_UNBOUNDED_WIDTH = 10_000
 _KEPT_WHOLE = NUMERIC | {"role", "opcode"}
 
 
-def report_text(report: Report, top: int | None, is_terminal: bool = False) -> str:
-    """Fitted to the terminal and with bold titles; or else plain, with each row on one line."""
-    console = Console(
-        file=(text := io.StringIO()),
-        force_terminal=is_terminal,
-        width=shutil.get_terminal_size().columns if is_terminal else _UNBOUNDED_WIDTH,
-        markup=False,
-        emoji=False,
-        highlight=False,
-    )
-    for note in report.notes:
-        console.print(note)
+class _Line(NamedTuple):
+    text: str
+    style: str = ""
+
+
+def plain_text(report: Report, top: int | None) -> str:
+    """With each row on one line. Rich would take a millisecond a row, and add nothing."""
+    lines = []
+    for part in _parts(report, top):
+        if isinstance(part, _Line):
+            lines.append(part.text)
+        else:
+            right = [n for n, head in enumerate(part.heads) if head in NUMERIC]
+            lines += [f" {line}" for line in aligned([part.heads, *part.rows], right)]
+    return "\n".join(lines).strip() + "\n"
+
+
+def fitted_text(report: Report, top: int | None) -> str:
+    """Folded to the width of the terminal, and with bold titles."""
+    import rich.console
+    import rich.table
+
+    console = rich.console.Console(force_terminal=True, markup=False, emoji=False, highlight=False)
+    with console.capture() as captured:
+        for part in _parts(report, top):
+            if isinstance(part, _Line):
+                console.print(part.text, style=part.style)
+                continue
+            grid = rich.table.Table(box=None, header_style="dim")
+            for head in part.heads:
+                grid.add_column(
+                    head,
+                    justify="right" if head in NUMERIC else "left",
+                    overflow="fold",
+                    no_wrap=head in _KEPT_WHOLE,
+                )
+            for row in part.rows:
+                grid.add_row(*row)
+            console.print(grid)
+    return "".join(f"{line.rstrip()}\n" for line in captured.get().strip().splitlines())
+
+
+def _parts(report: Report, top: int | None) -> Iterator[_Line | Table]:
+    yield from map(_Line, report.notes)
     for space in report.spaces:
-        console.print(f"\n{headline(space)}", style="bold")
+        yield _Line(f"\n{headline(space)}", "bold")
         if space.peak_bytes:
-            console.print("\n".join(whereabouts(report, space)))
+            yield from map(_Line, whereabouts(report, space))
         for table in space_tables(space, top):
-            _show(console, table.without("op_name", "source") if "role" in table.heads else table)
+            yield from _titled(
+                table.without("op_name", "source") if "role" in table.heads else table
+            )
     for table in module_tables(report, top):
-        _show(console, table)
-    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().strip().splitlines())
+        yield from _titled(table)
 
 
-def _show(console: Console, table: Table) -> None:
-    console.print(f"\n{table.title}{': none' * (not table.rows)}", style="bold")
-    grid = rich.table.Table(box=None, header_style="dim")
-    for head in table.heads:
-        is_number = head in NUMERIC
-        grid.add_column(
-            head,
-            justify="right" if is_number else "left",
-            overflow="fold",
-            no_wrap=head in _KEPT_WHOLE,
-        )
-    for row in table.rows:
-        grid.add_row(*row)
+def _titled(table: Table) -> Iterator[_Line | Table]:
+    yield _Line(f"\n{table.title}{': none' * (not table.rows)}", "bold")
     if table.rows:
-        console.print(grid)
+        yield table
     if table.hidden:
-        console.print(f" and {table.hidden:,} more")
+        yield _Line(f" and {table.hidden:,} more")

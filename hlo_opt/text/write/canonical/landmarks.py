@@ -9,6 +9,7 @@ is the last landmark before it. Nothing here counts instructions, so adding one 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from zlib import crc32
 
@@ -22,6 +23,11 @@ _HANDS_ON = (Op.TUPLE, Op.OPT_BARRIER)
 def tag(value: object, seed: int = 0) -> int:
     """A quick hash that is the same on every run. A collision costs only a less stable name."""
     return crc32(str(value).encode(), seed)
+
+
+def tag_each(values: Iterable[object], seeds: Iterable[int]) -> list[int]:
+    """`tag` of each value and seed, without a Python call for each."""
+    return list(map(crc32, map(str.encode, map(str, values)), seeds))
 
 
 def _tags_by_size(shapes: tuple[Shape, ...]) -> list[int]:

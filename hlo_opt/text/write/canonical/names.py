@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode, Shape
 from hlo_opt.text.write.canonical.content import Contents
-from hlo_opt.text.write.canonical.landmarks import tag
+from hlo_opt.text.write.canonical.landmarks import tag, tag_each
 
 Named = TypeVar("Named", Instruction, Computation)
 
@@ -23,7 +23,7 @@ def _tell_apart(
     tags: dict[Named, int] = dict.fromkeys(items, 0)
     alike = list(tags)
     for trait in traits:
-        found = list(map(tag, map(trait, alike), map(tags.__getitem__, alike)))
+        found = tag_each(map(trait, alike), map(tags.__getitem__, alike))
         tags.update(zip(alike, found, strict=True))
         if len(set(found)) == len(found):
             break

@@ -10,10 +10,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from hlo_opt.errors import HloError, HloWarning, UsageError
+from hlo_opt.errors import HloError, HloWarning
 from hlo_opt.files import read_source
 from hlo_opt.passes.plugins import load_files
 from hlo_opt.pipeline.job import Job
@@ -21,54 +20,6 @@ from hlo_opt.tools.golden import Verdict, check_golden
 
 if TYPE_CHECKING:
     from hlo_opt.pipeline.runner import Observer
-
-_HEAD_BYTES = 4096
-
-
-def pair_files(inputs: Sequence[str], folder: str) -> dict[str, str]:
-    """The input of each golden file. What is in a folder keeps its path below that folder."""
-    pairs: dict[str, str] = {}
-    for given in inputs:
-        if given == "-":
-            raise UsageError("standard input has no name, so it needs a golden file of its own")
-        is_folder = os.path.isdir(given)
-        found = _modules_in(Path(given), Path(folder)) if is_folder else [Path(given)]
-        if not found:
-            raise UsageError(f"'{given}' holds no .hlo file and no .txt file with HLO in it")
-        for path in found:
-            golden = str(Path(folder, path.relative_to(given) if is_folder else path.name))
-            if pairs.setdefault(golden, str(path)) != str(path):
-                raise UsageError(f"'{pairs[golden]}' and '{path}' would share '{golden}'")
-    return pairs
-
-
-def orphans(inputs: Sequence[str], folder: str, pairs: dict[str, str]) -> list[Verdict]:
-    """The golden files whose input has gone from the folders, and which so guard nothing."""
-    if not all(map(os.path.isdir, inputs)):
-        return []
-    found = map(str, _modules_in(Path(folder), *map(Path, inputs)))
-    return [Verdict("orphaned", "", golden) for golden in found if golden not in pairs]
-
-
-def _modules_in(folder: Path, *others: Path) -> list[Path]:
-    """The files of HLO under `folder`, apart from those in any of `others` that lies inside it."""
-    inner = [each.resolve() for each in others if each.resolve().is_relative_to(folder.resolve())]
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if _holds_hlo(path) and not any(map(path.resolve().is_relative_to, inner))
-    ]
-
-
-def _holds_hlo(path: Path) -> bool:
-    """XLA dumps modules as `.txt`, beside other `.txt` files."""
-    if path.suffix != ".txt" or not path.is_file():
-        return path.suffix == ".hlo" and not path.is_dir()
-    try:
-        with path.open("rb") as file:
-            return b"HloModule" in file.read(_HEAD_BYTES).replace(b"\0", b"")
-    except OSError:
-        return True  # Checking it will say what is wrong.
 
 
 class Batch(NamedTuple):

@@ -1,4 +1,4 @@
-"""A line for each array that a run gave."""
+"""What `hlo-opt run` prints: a line for each array and each side effect."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from hlo_opt.interpret.conversion import widen
 from hlo_opt.interpret.interpreter import Execution
 from hlo_opt.interpret.npz import named_results
 from hlo_opt.interpret.values import Array, arrays_in, type_of
+from hlo_opt.tools.display import aligned
 
 _SHOWN_ELEMENTS = 8
 _SHOWN_EFFECTS = 20
@@ -16,8 +17,7 @@ _SHOWN_EFFECTS = 20
 def summary(execution: Execution) -> str:
     """The results, and then what each device handed to the outside world."""
     rows = [(name, *_describe(x)) for name, x in named_results(execution.results).items()]
-    widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
-    lines = [f"{name:{widths[0]}}  {shape:{widths[1]}}  {values}" for name, shape, values in rows]
+    lines = aligned(rows)
     for device, effects in enumerate(execution.effects):
         prefix = f"device{device}: " if len(execution.effects) > 1 else ""
         for effect in effects[:_SHOWN_EFFECTS]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hlo_opt.errors import HloError, HloWarning, Source
@@ -44,7 +44,10 @@ def check_golden(
     if count := text.count(" constant({...})"):
         message = f"{source.name}: a change in its {count} elided constant(s) would go unseen"
         warnings.warn(message, HloWarning, 2)
-    expected = tidied(read_source(golden)) if os.path.exists(golden) else None
+    expected = None
+    with suppress(HloError) if update else nullcontext():  # An update also mends a damaged file.
+        if os.path.exists(golden):
+            expected = tidied(read_source(golden))
     if expected and _trimmed(expected.text) == _trimmed(text):
         return Verdict("same", source.name, golden)
     if update:
