@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from importlib import reload
-from io import RawIOBase, TextIOWrapper
+from io import BufferedWriter, RawIOBase, TextIOWrapper
 from types import ModuleType
 from typing import IO, Any
 
@@ -38,8 +38,9 @@ def _settle_streams() -> None:
     sys.stdin = sys.stdin or _null_device("r", os.O_WRONLY)
     sys.stdout = sys.stdout or _null_device("w", os.O_RDONLY)
     sys.stderr = sys.stderr or _null_device("w", os.O_WRONLY)
-    if isinstance(sys.stdout.buffer, RawIOBase):  # Under PYTHONUNBUFFERED a short write is silent.
-        sys.stdout = open(sys.stdout.fileno(), "w", closefd=False)
+    if isinstance(sys.stdout, TextIOWrapper) and isinstance(sys.stdout.buffer, RawIOBase):
+        # Under PYTHONUNBUFFERED, a write that a full disk cuts short would be no error.
+        sys.stdout = TextIOWrapper(BufferedWriter(sys.stdout.buffer), line_buffering=True)
     if isinstance(sys.stderr, TextIOWrapper):  # Paths and names come out as they went in.
         sys.stderr.reconfigure(encoding="utf-8", errors="surrogateescape")
 
