@@ -167,7 +167,10 @@ def _checked_array(value: Value, shape: Shape, name: str) -> Array:
     is_number = array.dtype.kind in "biufc" or is_from_ml_dtypes(array.dtype)
     if not is_number or (array.dtype.kind == "c" and not shape.type.is_complex):
         raise HloError(f"{wanted}, but was given elements of type {array.dtype}")
-    converted = np.asarray(convert(array, shape.type))
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    with np.errstate(all="ignore"):
+        converted = np.asarray(convert(array, shape.type))
     if not shape.type.format and not np.array_equal(widen(converted), widen(array)):
         raise HloError(f"{wanted}, but was given {array.dtype} values that do not fit that type")
     return converted

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from tokenize import TokenError
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -34,7 +34,9 @@ from hlo_opt.ir import Index, Module, Shape
 _UNNAMED = re.compile(r"(?:device\d+/)?(?:arr_\d+|result(?:/\d+)*)")
 """What `numpy.savez` calls arrays that are given no name, and what `write_results` does."""
 
-_DAMAGE = (BadZipFile, EOFError, MemoryError, RuntimeError, TokenError, ValueError, zlib.error)
+_BAD_ZIP = (BadZipFile, EOFError, RuntimeError, zlib.error)
+_BAD_HEADER = (MemoryError, OverflowError, SyntaxError, TokenError, TypeError, ValueError)
+"""numpy reads an array's header as a Python literal, and trusts the size in it."""
 
 
 def _key(name: str, index: Index) -> str:
@@ -75,10 +77,13 @@ def read_arguments(path: str, module: Module, devices: int) -> list[list[Value]]
 def _load(path: str) -> dict[str, Array]:
     try:
         with open(path, "rb") as file, NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip
+            if {each.compress_type for each in archive.zip.infolist()} - {ZIP_STORED, ZIP_DEFLATED}:
+                raise BadZipFile("it is compressed in another way")
             arrays = dict(archive)
     except OSError as error:
         raise HloError(f"cannot read it: {error.strerror or error}") from None
-    except _DAMAGE as error:
+    except _BAD_ZIP + _BAD_HEADER as error:
         raise HloError(
             f"it is not an .npz file of numbers, as numpy.savez writes: {error}"
         ) from None

@@ -368,3 +368,8 @@ def test_a_dynamic_size_past_its_bound_is_an_error():
             values("f32", 4),
             array("s32", 9),
         )
+
+
+def test_an_fft_longer_than_its_operand_is_an_error():
+    with pytest.raises(CannotRun, match="fft_length is longer"):
+        run("r = c64[2] fft(p0), fft_type=FFT, fft_length={999999999999}", array("c64", [1, 2]))

@@ -81,6 +81,8 @@ def test_a_permute_in_place_writes_only_its_slice():
         r = s32[2] collective-permute(p0, p0, tuple(one), tuple(zero)),
             source_target_pairs={{0,1},{1,2}}, slice_sizes={{1}}"""
     assert on_four(body, "replica_count=4") == [[0, 1], [1, 11], [11, 21], [30, 31]]
+    with pytest.raises(CannotRun, match="does not fit"):
+        on_four(body.replace("sizes={{1}}", "sizes={{3}}"), "replica_count=4")
 
 
 def test_ragged_all_to_all():

@@ -185,3 +185,15 @@ def test_conversions_agree_with_xla(xla):
         bits = f"exponent_bits={exponent}, mantissa_bits={mantissa}"
         lines.append(f"f32[14] reduce-precision(p0), {bits}")
     assert_like_xla(xla, program(all_of(lines), x), [x], 0)
+
+
+@pytest.mark.parametrize(
+    ("line", "operands", "want"),
+    [
+        ("divide(p0, p1)", [1 - 2j, complex(-0.0, 0)], complex(-np.inf, np.inf)),
+        ("rsqrt(p0)", [complex(1, np.inf)], 0),
+        ("exponential-minus-one(p0)", [complex(np.inf, 0)], complex(np.inf, 0)),
+    ],
+)
+def test_complex_functions_at_zeros_and_infinities(line, operands, want):
+    assert run(f"r = c64[] {line}", *(array("c64", each) for each in operands)) == want

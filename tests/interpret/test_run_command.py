@@ -68,8 +68,12 @@ def test_arrays_of_ml_dtypes_may_be_saved_as_they_are(run_on, kind):
     assert result.stdout.replace(".0", "") == f"result  {kind}[2]  {{3, -2}}\n"
 
 
-def zipped(name, data):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+def with_header(text):
+    return zipped("x.npy", b"\x93NUMPY\x01\x00" + bytes([len(text), 0]) + text.encode())
+
+
+def zipped(name, data, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
         archive.writestr(name, data)
     return file.getvalue()
 
@@ -81,6 +85,12 @@ BAD_FILES = {
     "cut": (GOOD[:200], "not an .npz file"),
     "flipped": (GOOD.replace(b"\xf0?", b"\xf1?", 1), "not an .npz file"),
     "objects": (saved(x=np.array([{}]), y=np.ones(3)), "not an .npz file of numbers"),
+    "bzip2": (zipped("x.npy", "", zipfile.ZIP_BZIP2), "compressed in another way"),
+    "odd keys": (with_header("{b'descr': 1, 'shape': 2}"), "not an .npz file"),
+    "absurd size": (
+        with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': ({10**23},)}}"),
+        "not an .npz file",
+    ),
     "other zip": (zipped("notes.txt", "hello"), "'notes.txt' is not an array"),
     "missing": (saved(x=np.ones(3), yy=np.ones(3)), "no array 'y', for parameter 1; did you mean"),
     "extra": (saved(x=np.ones(3), y=np.ones(3), z=np.ones(3)), "no parameter takes the array 'z'"),
@@ -101,6 +111,13 @@ def test_a_bad_file_gets_a_message(run_on, tmp_path, case):
     assert "in.npz: error: " in result.stderr
     assert message in result.stderr
     assert not (tmp_path / "out.npz").exists()
+
+
+@pytest.mark.filterwarnings("error")
+def test_inputs_of_another_byte_order_or_range_convert_quietly(run_on):
+    text = "ENTRY e { x = s32[] parameter(0)  y = f32[] parameter(1)  t = tuple(x, y) }"
+    result = run_on(text, saved(x=np.array(3, ">f2"), y=1e300))
+    assert (result.stdout.split()[2::3], result.stderr) == (["3", "inf"], "")
 
 
 def test_a_missing_file_gets_a_message(cli, tmp_path):

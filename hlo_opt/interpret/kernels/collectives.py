@@ -245,7 +245,10 @@ def _permuted_in_place(
             sources = _offsets(theirs[2][number] if is_many else theirs[2])
             box = boxes[receipt % len(boxes)]
             piece = data[clamped(data.shape, sources[send % len(sources)], box)]
-            output[clamped(output.shape, targets[receipt % len(targets)], box)] = piece
+            place = clamped(output.shape, targets[receipt % len(targets)], box)
+            if not piece.shape == output[place].shape == tuple(box):
+                raise CannotRun(f"a slice of {list(box)} does not fit both its arrays")
+            output[place] = piece
     return tuple(outputs) if is_many else outputs[0]
 
 

@@ -47,6 +47,8 @@ def _complex_product(x: Array, y: Array) -> Array:
 def _complex_quotient(x: Array, y: Array) -> Any:
     """Where the usual formula gives two NaNs, recover infinities and zeros as C's Annex G does."""
     quotient = np.divide(x, y)
+    if (by_zero := y == 0).any():  # numpy drops the zero's sign
+        quotient = np.where(by_zero, make_complex(x.real / y.real, x.imag / y.real), quotient)
     lost = np.isnan(quotient.real) & np.isnan(quotient.imag)
     if not lost.any():
         return quotient
@@ -198,6 +200,8 @@ _APPROXIMATE_COMPLEX: Table = {
     **{opcode: each for opcode, each in _APPROXIMATE.items() if opcode is not Op.CBRT},
     Op.DIVIDE: _complex_quotient,
     Op.SQRT: np.sqrt,
+    Op.RSQRT: lambda x: _complex_quotient(np.ones_like(x), np.sqrt(x)),
+    Op.EXPONENTIAL_MINUS_ONE: lambda x: np.where(x.imag == 0, np.expm1(x.real), np.expm1(x)),
     Op.ATAN2: _complex_atan2,
 }
 

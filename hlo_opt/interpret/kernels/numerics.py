@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from math import prod
+from operator import gt
 
 import numpy as np
 
 from hlo_opt.interpret.conversion import as_double, round_result
+from hlo_opt.interpret.errors import CannotRun
 from hlo_opt.interpret.kernels.dynamic import resized
 from hlo_opt.interpret.kernels.movement import broadcast
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
@@ -22,6 +24,9 @@ def _rounded(shape: Shape, *arrays: Array) -> tuple[Array, ...]:
 def _fft(instruction: Instruction, _: Machine) -> Kernel:
     lengths, shape = instruction.attrs["fft_length"], instruction.shape
     transform = getattr(np.fft, f"{instruction.attrs['fft_type'].lower()}n")
+    sizes = map(max, instruction.operands[0].shape.dims[::-1], shape.dims[::-1])
+    if shape.is_static and shape.size and any(map(gt, lengths[::-1], sizes)):
+        raise CannotRun(f"fft_length is longer than the dimensions of {shape.plain_text}")
 
     def run(x: Array) -> Array:
         if not (x.size and shape.size and all(lengths)):
