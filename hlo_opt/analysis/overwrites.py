@@ -1,4 +1,4 @@
-"""What a rewrite must leave alone because a scheduled module already relies on its buffers."""
+"""What a rewrite must leave alone because the module already relies on its buffers."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op
 def held_by_buffers(module: Module, computation: Computation) -> set[Instruction]:
     """The values whose buffers are overwritten or handed over, and those who read them.
 
-    Such a module may have been through copy insertion. Merging two of these values, or reading one
-    later than now, would then need a copy that nobody is going to add.
+    After copy insertion, merging two of these values, or reading one later than now, would need a
+    copy that nobody is going to add.
     """
-    if not module.is_scheduled:
+    if not module.shares_buffers:
         return set()
     ends = []
     for each in computation.instructions:
@@ -31,5 +31,6 @@ def held_by_buffers(module: Module, computation: Computation) -> set[Instruction
             held.add(each)
             if each.opcode in PLUMBING:
                 names.add(each)
-    held.update(each for each in behind([computation.root]) if each.opcode is Op.COPY)
+    results = behind([computation.root])
+    held.update(each for each in results if module.has_its_copies or each.opcode is Op.COPY)
     return {each for each in held if each.opcode not in PLUMBING or each.opcode is Op.BITCAST}

@@ -24,6 +24,7 @@ class Module:
         "computations",
         "entry",
         "frames",
+        "has_its_copies",
         "is_scheduled",
         "name",
         "side_reports",
@@ -50,12 +51,19 @@ class Module:
         """The header: `entry_computation_layout`, `input_output_alias`, `num_partitions`, ..."""
         self.is_scheduled = is_scheduled
         """Whether the order of the instructions outside fusions is a promise."""
+        self.has_its_copies = False
+        """Whether copy insertion has run on it, which HLO text cannot say."""
         self.frames = frames
         self.source = source
         """The text that the positions of the instructions point into."""
         self.side_reports: dict[str, Any] = {}
         """What the last run of a pass decided that HLO text cannot hold, by the pass's name."""
         self._names: tuple[Names, Names] | None = None
+
+    @property
+    def shares_buffers(self) -> bool:
+        """Whether it may be past copy insertion, so that a pass must keep its buffers safe."""
+        return self.is_scheduled or self.has_its_copies
 
     def instructions(self) -> Iterator[Instruction]:
         """Every instruction of every computation."""
@@ -144,7 +152,7 @@ class Module:
             for instruction in copy.instructions:
                 if instruction.callees:
                     instruction.callees = tuple(copies[callee] for callee in instruction.callees)
-        return Module(
+        twin = Module(
             self.name,
             list(copies.values()),
             copies[self.entry],
@@ -153,6 +161,8 @@ class Module:
             self.frames,
             self.source,
         )
+        twin.has_its_copies = self.has_its_copies
+        return twin
 
     def __repr__(self) -> str:
         return f"<Module {self.name}>"

@@ -97,6 +97,18 @@ def _verify(module: Module) -> None:
     verify(module)
 
 
+def _keep_copies_sufficient(step: Step, module: Module) -> None:
+    """With no schedule, copy insertion counts on paths of edges, which inlining and the like cut.
+
+    A user's own pass is left to answer for itself.
+    """
+    if module.has_its_copies and not module.is_scheduled and isinstance(step.row.code, str):
+        from hlo_opt.passes.fusion.copy_insertion import restore_copies
+
+        restore_copies(module)
+        module.sort_computations()
+
+
 class _Runner:
     def __init__(self, module: Module, verify_each: bool, observers: Sequence[Observer]) -> None:
         self._module = module
@@ -124,6 +136,7 @@ class _Runner:
             refuse_if_synchronized(name, module)
         for observer in self._observers:
             observer.before(step, module)
+        had_its_copies = module.has_its_copies
         count, start = module.instruction_count(), time.perf_counter()
         try:
             result = step.row.load()(module, **step.options)
@@ -134,6 +147,8 @@ class _Runner:
             raise
         if changed:
             module.sort_computations()
+            if had_its_copies:
+                _keep_copies_sufficient(step, module)
         outcome = Outcome(changed, time.perf_counter() - start, count, module.instruction_count())
         if changed and self._verify_each:
             try:

@@ -9,8 +9,15 @@ from hlo_opt.interpret import Budget
 from hlo_opt.ir import Module
 from hlo_opt.pipeline.plan import Step
 from hlo_opt.pipeline.runner import Observer, Outcome
-from hlo_opt.text.write.printer import module_text
-from hlo_opt.validate import Change, Difference, Finding, snapshot, validate
+from hlo_opt.validate import (
+    COPY_INSERTION,
+    Change,
+    Difference,
+    Finding,
+    snapshot,
+    validate,
+    validate_unchanged,
+)
 
 
 class Validation(Observer):
@@ -31,13 +38,16 @@ class Validation(Observer):
 
     def begin(self, module: Module) -> None:
         self._memo: dict[str, Any] = {}
-        self._earlier: tuple[str, ...] = ()
+        self._shares_buffers = False
 
     def before(self, step: Step, module: Module) -> None:
         self._before = snapshot(module)
 
     def after(self, step: Step, module: Module, outcome: Outcome) -> None:
         row = step.row
+        if "schedule" in row.drops or ("control edges" in row.drops and not module.is_scheduled):
+            self._shares_buffers = False
+        self._shares_buffers |= row.name == COPY_INSERTION
         change = Change(
             self._before,
             module,
@@ -46,17 +56,16 @@ class Validation(Observer):
             row.drops,
             self._seed,
             self._budget,
-            self._earlier,
+            self._shares_buffers,
             self._memo,
         )
         try:
-            if not outcome.changed and module_text(module) != module_text(self._before):
-                raise Difference("it changed the module, but returned False")
+            if not outcome.changed:
+                validate_unchanged(change)
             findings = validate(change) if outcome.changed else []
         except Difference as difference:
             difference.message = f"pass '{row.name}' changed the program: {difference.message}"
             raise
-        self._earlier += (row.name,)
         self.findings.append((row.name, findings))
         self._say(
             "\n  ".join(

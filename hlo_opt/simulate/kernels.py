@@ -17,8 +17,13 @@ Overwrite = tuple[Index, int, Index]
 _Nest = tuple[Instruction, Any] | None
 """The fusions that have been entered, innermost first."""
 
+_Place = tuple[Instruction, Index, _Nest]
+
 _STEP_FOR_STEP = "step for step"
 _ANYWHERE = "anywhere"
+_Mode = str | Instruction | tuple[Instruction, Index]
+"""How a kernel goes through an array: step for step with the buffer that it writes; or so within
+the window of this update; or anywhere; or anywhere, but before its one write to this target."""
 
 
 def overwritten_operands(instruction: Instruction) -> list[Overwrite]:
@@ -50,9 +55,7 @@ def _declared(instruction: Instruction) -> list[Overwrite]:
     return [alias[:3] for alias in attrs["output_to_operand_aliasing"]]
 
 
-def _step_back(
-    at: Instruction, index: Index, nest: _Nest
-) -> tuple[Instruction, Index, _Nest] | None:
+def _step_back(at: Instruction, index: Index, nest: _Nest) -> _Place | None:
     """One step towards the operands through what only arranges values; None at anything else."""
     match at.opcode:
         case Op.TUPLE:
@@ -68,7 +71,7 @@ def _step_back(
     return None
 
 
-def _origin(at: Instruction, index: Index, nest: _Nest) -> tuple[Instruction, Index, _Nest]:
+def _origin(at: Instruction, index: Index, nest: _Nest) -> _Place:
     while earlier := _step_back(at, index, nest):
         at, index, nest = earlier
     return at, index, nest
@@ -89,11 +92,13 @@ def late_reads(kernel: Instruction) -> set[tuple[int, Index]]:
     A result can share a buffer with any other operand: each element is read, then replaced.
     """
     if kernel.opcode is not Op.FUSION:
+        if _updates_one_element(kernel):
+            return set()
         modes = _operand_modes(kernel, _STEP_FOR_STEP)
         return {
             (number, index)
             for number, (operand, mode) in enumerate(zip(kernel.operands, modes, strict=True))
-            if mode not in (_STEP_FOR_STEP, None)
+            if mode != _STEP_FOR_STEP
             for index, _ in operand.shape.leaves
         }
     if kernel.attrs["kind"] == "kCustom" or kernel.attrs["output_to_operand_aliasing"]:
@@ -107,41 +112,46 @@ def late_reads(kernel: Instruction) -> set[tuple[int, Index]]:
 
 def _late_parameters(fusion: Instruction) -> Iterator[tuple[int, Index]]:
     root = fusion.callees[0].root
-    waiting: list[Any] = [(root, index, None, _STEP_FOR_STEP) for index, _ in fusion.shape.leaves]
+    outputs = [_origin(root, index, None) for index, _ in fusion.shape.leaves]
+    waiting: list[tuple[_Place, _Mode]] = [(place, _STEP_FOR_STEP) for place in outputs]
+    stored = {at for at, _, _ in outputs}
     seen = set()
     while waiting:
-        *place, mode = waiting.pop()
+        place, mode = waiting.pop()
         at, index, nest = _origin(*place)
         if (at, index, mode) in seen:
             continue
         seen.add((at, index, mode))
-        if at.opcode is Op.PARAMETER and mode != _STEP_FOR_STEP:
+        if at.opcode is Op.PARAMETER and mode != _STEP_FOR_STEP and mode != (at, index):
             yield at.attrs["number"], index
-        for operand, inner in zip(at.operands, _operand_modes(at, mode), strict=True):
-            if inner is not None:
-                waiting += [(operand, leaf, nest, inner) for leaf, _ in operand.shape.leaves]
+        modes = _operand_modes(at, mode)
+        if mode == _STEP_FOR_STEP and at in stored and _updates_one_element(at):
+            modes[1:] = [_origin(at.operands[0], (), nest)[:2]] * (len(modes) - 1)
+        for operand, inner in zip(at.operands, modes, strict=True):
+            waiting += [((operand, leaf, nest), inner) for leaf, _ in operand.shape.leaves]
 
 
-def _operand_modes(at: Instruction, mode: Any) -> list[Any]:
-    """How the kernel goes through each operand, given how it goes through the result of `at`.
+def _updates_one_element(at: Instruction) -> bool:
+    return at.opcode is Op.DYNAMIC_UPDATE_SLICE and at.operands[1].shape.size == 1
 
-    Step for step with the buffer that it writes; or so within the window of an update, which is
-    then the mode; or anywhere; or None for a read that is over before the first write.
-    """
+
+def _operand_modes(at: Instruction, mode: _Mode) -> list[_Mode]:
+    """How the kernel goes through each operand, given how it goes through the result of `at`."""
     operands = at.operands
-    modes: list[Any] = [_ANYWHERE] * len(operands)
-    if mode == _ANYWHERE:
-        return modes
+    if mode == _ANYWHERE or isinstance(mode, tuple):
+        return [mode] * len(operands)
     if at.opcode.is_elementwise or at.opcode is Op.RESHAPE:
         return [mode if _lie_alike(at, each.shape) else _ANYWHERE for each in operands]
-    if mode != _STEP_FOR_STEP:
-        if at.opcode in (Op.SLICE, Op.DYNAMIC_SLICE) and _is_window_of(at, mode):
+    modes: list[_Mode] = [_ANYWHERE] * len(operands)
+    if at.opcode is Op.SLICE or at.opcode is Op.DYNAMIC_SLICE:
+        if isinstance(mode, Instruction) and _is_window_of(at, mode):
             modes[0] = _STEP_FOR_STEP
+        elif _lie_alike(at, operands[0].shape):  # It is the whole array.
+            modes[0] = mode
+    if isinstance(mode, Instruction):
         return modes
     if at.opcode is Op.DYNAMIC_UPDATE_SLICE:
-        if operands[1].shape.size == 1:
-            return [mode] + [None] * (len(operands) - 1)
-        modes[1] = mode if operands[1].shape.size == at.shape.size else at
+        modes[1] = mode if _lie_alike(at, operands[1].shape) else at
     for _, number, _ in _declared(at):
         modes[number] = mode
     return modes
@@ -162,14 +172,18 @@ def _lie_alike(reader: Instruction, operand: Shape) -> bool:
 
 def _is_window_of(read: Instruction, update: Instruction) -> bool:
     whole, part = update.shape.dims, update.operands[1].shape.dims
-    if read.operands[0].shape.dims != whole or read.shape.dims != part:
-        return False
+    for seen, written in (
+        (read.operands[0].shape, update.shape),
+        (read.shape, update.operands[1].shape),
+    ):
+        if seen.dims != written.dims or _memory_order(seen) != _memory_order(written):
+            return False
     if read.opcode is Op.SLICE:
         starts = [dim.start if dim.stride == 1 else None for dim in read.attrs["slice"]]
     else:
         starts = list(map(_start, read.operands[1:]))
-    written = map(_start, update.operands[2:])
-    for size, length, a, b in zip(whole, part, starts, written, strict=False):
+    corner = map(_start, update.operands[2:])
+    for size, length, a, b in zip(whole, part, starts, corner, strict=False):
         if isinstance(a, int) and isinstance(b, int):
             a, b = (min(max(each, 0), size - length) for each in (a, b))
         if a != b and size != length:

@@ -1,18 +1,21 @@
 """From copy insertion on, a module has to run with shared buffers, and the simulator says so.
 
-Before that it has value semantics. The one fault then is a fusion that races with itself, since no
-copy outside it could help.
+So has a schedule that ran with them, if a pass only reorders it. Otherwise a module has value
+semantics. The one fault then is a fusion that races with itself, since no copy outside it could
+help.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from hlo_opt.errors import HloError
+from hlo_opt.errors import NOWHERE, HloError
 from hlo_opt.ir import Instruction, Module, Op
-from hlo_opt.simulate import Hazard, Report, machine_for, simulate
-from hlo_opt.simulate.buffers import check_alone
-from hlo_opt.validate.change import Change, Difference, Finding
+from hlo_opt.simulate import Hazard, Report, Settings, machine_for, simulate
+from hlo_opt.simulate.buffers.machine import check_alone
+from hlo_opt.simulate.buffers.transfers import SpacesOnly
+from hlo_opt.validate.change import COPY_INSERTION, Change, Difference, Finding
 
 _ASPECT = "buffers"
 _TRIPS = 3
@@ -21,18 +24,22 @@ _TRIPS = 3
 _RUNS = 4
 """Each with other branches and, if there is no schedule, another order."""
 
+NO_WORK = frozenset({Op.PARAMETER, Op.CONSTANT, Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.BITCAST})
+"""The opcodes whose place in a schedule makes no difference."""
+
 
 def check(change: Change) -> list[Finding]:
-    if "copy-insertion" not in (*change.earlier, change.pass_name):
+    if not (change.shares_buffers or _reorders_clean_schedule(change)):
         return _check_fusions(change)
     if machine_for(change.after) != "buffers":
         return []
     try:
         runs = runs_of(change.after, change.seed)
+        if runs[-1].hazard and (inherited := _inherited(change, runs[-1].verdict)):
+            return [Finding(_ASPECT, False, f"the input has a hazard too: {inherited.message}")]
     except HloError as error:
         return [Finding(_ASPECT, False, error.message)]
-    if hazard := runs[-1].hazard:
-        raise difference_for(change.after, hazard)
+    require_clean(runs[-1])
     return [
         Finding(_ASPECT, True, f"no hazard in {len(runs)} simulated run{'s' * (len(runs) > 1)}")
     ]
@@ -41,20 +48,70 @@ def check(change: Change) -> list[Finding]:
 def runs_of(module: Module, seed: int, **settings: Any) -> list[Report]:
     """Short runs without values, up to the first that has a hazard."""
     runs: list[Report] = []
-    for number in range(_RUNS):
-        own = number and seed + number
+    for own in _seeds(seed):
         runs.append(simulate(module, seed=own, values=False, max_trips=_TRIPS, **settings))
         if runs[-1].hazard or (module.is_scheduled and not runs[-1].counts["guessed_choices"]):
             break
     return runs
 
 
+def _seeds(seed: int) -> list[int]:
+    """0 comes first, as it keeps to the order of the text."""
+    return [0, *range(seed + 1, seed + _RUNS)]
+
+
+def require_clean(report: Report) -> None:
+    if report.hazard:
+        positions = (each.position for each in report.hazard.instructions.values())
+        raise Difference(report.describe_hazard(), next(positions, NOWHERE))
+
+
+def _reorders_clean_schedule(change: Change) -> bool:
+    if not (change.before.is_scheduled and change.after.is_scheduled):
+        return False
+    old, new = (
+        [(x.lineage, x.opcode.name) for x in module.instructions() if x.opcode not in NO_WORK]
+        for module in (change.before, change.after)
+    )
+    try:
+        is_reordered = old != new and sorted(old) == sorted(new)
+        return is_reordered and not runs_of(change.before, change.seed)[-1].hazard
+    except HloError:
+        return False
+
+
+def _inherited(change: Change, verdict: str) -> Hazard | None:
+    """A hazard of this kind in the pass's input, other than those that it is there to mend."""
+    return next((each for each in _hazards_of_input(change) if each.verdict == verdict), None)
+
+
+def _hazards_of_input(change: Change) -> Iterator[Hazard]:
+    module = change.before
+    for each in module.instructions():
+        is_open = each.opcode is Op.FUSION and each.attrs["kind"] != "kCustom"
+        is_open = is_open and each.attrs.keys().isdisjoint(
+            ("output_to_operand_aliasing", "unknown")
+        )
+        if not is_open and (hazard := _hazard_alone(each)):
+            yield hazard
+    try:
+        for seed in _seeds(change.seed):
+            settings = Settings(seed, values=False, max_trips=_TRIPS)
+            SpacesOnly(module, settings, Report(module, _ASPECT)).run()
+    except Hazard as hazard:
+        yield hazard
+    if change.pass_name != COPY_INSERTION and (found := runs_of(module, change.seed)[-1].hazard):
+        yield found
+
+
 def _check_fusions(change: Change) -> list[Finding]:
     fusions = _fusions(change.after)
-    faulty = {mark for each in _fusions(change.before) if _hazard(each) for mark in each.lineage}
-    for fusion in fusions:
-        if faulty.isdisjoint(fusion.lineage) and (hazard := _hazard(fusion)):
-            raise difference_for(change.after, hazard)
+    racing = [(each, hazard) for each in fusions if (hazard := _hazard_alone(each))]
+    if racing:
+        old = {mark for x in _fusions(change.before) if _hazard_alone(x) for mark in x.lineage}
+        for fusion, hazard in racing:
+            if old.isdisjoint(fusion.lineage):
+                require_clean(Report(change.after, _ASPECT, hazard))
     return [Finding(_ASPECT, True, "no new fusion races with itself")] if fusions else []
 
 
@@ -62,14 +119,9 @@ def _fusions(module: Module) -> list[Instruction]:
     return [each for each in module.instructions() if each.opcode is Op.FUSION]
 
 
-def _hazard(fusion: Instruction) -> Hazard | None:
+def _hazard_alone(kernel: Instruction) -> Hazard | None:
     try:
-        check_alone(fusion)
+        check_alone(kernel)
     except Hazard as hazard:
         return hazard
     return None
-
-
-def difference_for(module: Module, hazard: Hazard) -> Difference:
-    text = Report(module, "buffers", hazard).describe_hazard()
-    return Difference(text, next(iter(hazard.instructions.values())).position)

@@ -11,6 +11,8 @@ from hlo_opt.interpret import Budget
 from hlo_opt.ir import Module
 from hlo_opt.validate.lineage import Lineage
 
+COPY_INSERTION = "copy-insertion"
+
 
 class Difference(HloError):
     """A pass changed what the program means."""
@@ -39,8 +41,8 @@ class Change:
     drops: tuple[str, ...] = ()
     seed: int = 0
     budget: Budget = field(default_factory=Budget)
-    earlier: tuple[str, ...] = ()
-    """The passes that ran before this one."""
+    shares_buffers: bool = False
+    """Whether copy insertion has run, and no pass since was meant to drop what it counts on."""
     memo: dict[str, Any] = field(default_factory=dict)
     """Kept from pass to pass, since one's output is the next one's input."""
 

@@ -8,7 +8,8 @@ from hlo_opt.analysis.placement_report import PASS_NAME
 from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Module, Op
-from hlo_opt.validate.buffers import difference_for, runs_of
+from hlo_opt.simulate.buffers.addresses import ForeignPlacement
+from hlo_opt.validate.buffers import NO_WORK, require_clean, runs_of
 from hlo_opt.validate.change import Change, Difference, Finding
 
 _ASPECT = "placement"
@@ -22,14 +23,14 @@ def check(change: Change) -> list[Finding]:
     _check_order(change)
     placement = change.after.side_reports[PASS_NAME]
     try:
-        given = runs_of(change.before, change.seed)[-1]
         report = runs_of(change.after, change.seed, placement=placement)[-1]
+        if report.hazard and runs_of(change.before, change.seed)[-1].verdict == report.verdict:
+            return [Finding(_ASPECT, False, f"the input has a hazard too ({report.verdict})")]
+    except ForeignPlacement as error:
+        raise Difference(error.message) from None
     except HloError as error:
         return [Finding(_ASPECT, False, error.message)]
-    if report.hazard and given.verdict == report.verdict:
-        return [Finding(_ASPECT, False, f"the input has a hazard too ({given.verdict})")]
-    if report.hazard:
-        raise difference_for(change.after, report.hazard)
+    require_clean(report)
     detail = f"{len(placement.allocations)} offsets in {placement.capacity} bytes, and no hazard"
     return [Finding(_ASPECT, True, f"{detail} whenever the transfers take effect")]
 
@@ -62,7 +63,4 @@ def _check_order(change: Change) -> None:
                 raise Difference(message, earlier.position)
 
 
-_MAY_MOVE = frozenset(
-    {Op.PARAMETER, Op.CONSTANT, Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.BITCAST}
-    | {Op.COPY_START, Op.COPY_DONE, Op.ASYNC_START, Op.ASYNC_DONE}
-)
+_MAY_MOVE = NO_WORK | {Op.COPY_START, Op.COPY_DONE, Op.ASYNC_START, Op.ASYNC_DONE}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from hlo_opt.analysis.cluster import launch_of
 from hlo_opt.analysis.synchronization import synchronizing_pass
-from hlo_opt.errors import NOWHERE, HloError
+from hlo_opt.errors import HloError
 from hlo_opt.interpret import Execution, OverBudget, random_device_arguments
 from hlo_opt.ir import Op
-from hlo_opt.simulate import Report, simulate
+from hlo_opt.simulate import simulate
 from hlo_opt.simulate.walk import TooLong
+from hlo_opt.validate.buffers import require_clean
 from hlo_opt.validate.change import Change, Difference, Finding
 from hlo_opt.validate.values import Trial, unequal
 
@@ -35,7 +36,7 @@ def check(change: Change) -> list[Finding]:
 def _simulate_paths(change: Change) -> int:
     for number in range(_RUNS):
         report = simulate(change.after, seed=change.seed + number, values=False, max_trips=_TRIPS)
-        _require_clean(report)
+        require_clean(report)
         if not report.counts["guessed_choices"]:
             break
     return number + 1
@@ -52,13 +53,7 @@ def _simulate_values(change: Change) -> bool:
         return False  # The simulated cores have nobody to receive from.
     [arguments] = random_device_arguments(change.after, change.seed)
     report = simulate(change.after, seed=change.seed, arguments=arguments)
-    _require_clean(report)
+    require_clean(report)
     for problem in unequal(expected.results[0], report.results, None):
         raise Difference(f"on the cores, result{problem}", launch.position)
     return True
-
-
-def _require_clean(report: Report) -> None:
-    if report.hazard:
-        positions = (each.position for each in report.hazard.instructions.values())
-        raise Difference(report.describe_hazard(), next(positions, NOWHERE))

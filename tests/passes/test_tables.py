@@ -39,7 +39,9 @@ def test_case(optimize, case):
 @settings(max_examples=5 * settings().max_examples)
 @given(
     case=st.sampled_from([case for case in CASES if case.expected != "unchanged"]),
-    before=st.sampled_from(["", "hlo-trivial-scheduler,", "hlo-trivial-scheduler,copy-insertion,"]),
+    before=st.sampled_from(
+        ["", "copy-insertion,", "hlo-trivial-scheduler,", "hlo-trivial-scheduler,copy-insertion,"]
+    ),
     data=st.data(),
 )
 def test_control_edges_schedules_and_buffers_survive(optimize, case, before, data):

@@ -93,10 +93,3 @@ def test_a_module_too_large_for_values_says_what_to_do(cli):
     text = "ENTRY e { p = f32[100000,100000] parameter(0)\n n = f32[100000,100000] negate(p) }"
     assert "--no-values" in cli("simulate", "-", input=text).stderr
     assert cli("simulate", "--no-values", "-", input=text).exit_code == 0
-
-
-def test_validate_runs_the_simulator_after_a_pass_that_follows_copy_insertion(cli):
-    text = module_text(f"p = {PUT}(x, u, i)\nj = s32[] abs(i)\nq = {PUT}(x, u, j)\nr = A add(p, q)")
-    result = cli("--passes=copy-insertion,cse", "--validate", "-", input=text)
-    assert result.exit_code == 1
-    assert "overwritten-read" in result.stderr

@@ -15,7 +15,7 @@ from hlo_opt.passes.calls.unshare import OWNERS
 
 
 def run(module: Module) -> bool:
-    apart = OWNERS | CONTROL_FLOW if module.is_scheduled else OWNERS
+    apart = OWNERS | CONTROL_FLOW if module.shares_buffers else OWNERS
     callers = [each for c in module.computations for each in c.instructions if each.callees]
     private = {callee for each in callers if each.opcode in apart for callee in each.callees}
     uncalled = module.uncalled_computations()

@@ -41,7 +41,7 @@ def with_fewer_results(editor: Editor, op: Instruction) -> Instruction | None:
         return None
     wanted, size = editor.wanted(op), len(op.shape.elements)
     # After copy insertion, a result is a buffer of its own that somebody may overwrite.
-    may_share = not editor.module.is_scheduled
+    may_share = not editor.module.shares_buffers
     known = _passed_through(op) if may_share and op.opcode is Op.CONDITIONAL else {}
     first: dict[tuple[Instruction, ...], int] = {}
     sources = {}

@@ -44,7 +44,7 @@ def _trips(editor: Editor, loop: Instruction, trips: int) -> Instruction:
     state, body = loop.operands[0], loop.callees[1]
     tested = tested_counter(loop)
     # In a schedule, the counter's buffer may be updated in place, which a constant's may not.
-    is_counted = tested and not editor.module.is_scheduled and not editor.effects.inside(body)
+    is_counted = tested and not editor.module.shares_buffers and not editor.effects.inside(body)
     for trip in range(1, trips + 1):
         state = editor.call(body, state)
         if tested and is_counted:

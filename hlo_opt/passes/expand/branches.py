@@ -60,7 +60,7 @@ def to_select(
     apply to elements. A branch that holds a side effect, a loop, a collective or a custom call is
     not run on a guess, nor is one that works on the buffers of a scheduled module.
     """
-    programs = [] if everywhere and not module.is_scheduled else control_computations(module)
+    programs = [] if everywhere and not module.shares_buffers else control_computations(module)
     spared = {x for each in programs for x in each.instructions if x.opcode is Op.CONDITIONAL}
     risky: set[Computation] = set()
     for computation in module.computations:

@@ -23,7 +23,7 @@ from hlo_opt.passes.calls.unshare import copy_with_private_callees
 from hlo_opt.passes.fusion.coalescing import SEARCH_BUDGET, Coalescer
 from hlo_opt.passes.fusion.copy_placement import (
     Editor,
-    changes_instructions,
+    make_way_for_transfers,
     missing_edges,
     place_copies,
 )
@@ -43,6 +43,7 @@ def run(
         bool, "with no schedule, order other readers before an update instead of copying"
     ] = False,
 ) -> bool:
+    module.has_its_copies = True
     return _Inserter(module, order_readers).run(removes_existing=True)
 
 
@@ -112,12 +113,16 @@ class _Inserter:
             self._copy_branch_results(conditional, number, indices)
         if strays:
             self._trace(computation)
-        is_wrapped = (Op.ASYNC_START, 0) in self.callers[computation]
-        plan, coalescer = self._plan(computation, removes_existing and not is_wrapped)
+        removes_existing &= (Op.ASYNC_START, 0) not in self.callers[computation]
+        plan, coalescer = self._plan(computation, removes_existing)
         plan.coalesce(coalescer)
+        if made_way := make_way_for_transfers(self.module, plan):
+            self._trace(computation)
+            plan, coalescer = self._plan(computation, removes_existing)
+            plan.coalesce(coalescer)
         order = coalescer.paths.order() if coalescer.is_reordered else computation.instructions
-        changed = changes_instructions(plan)
-        copies = place_copies(self.module, plan, order) if changed else {}
+        copies = place_copies(self.module, plan, order)
+        changed = bool(copies) or plan.removes_copies()
         if not self.module.is_scheduled and (edges := missing_edges(plan, copies)):
             readers: dict[Instruction, list[Instruction]] = {}
             for reader, writer in edges:
@@ -128,7 +133,7 @@ class _Inserter:
             changed = True
         if changed:
             self._trace(computation)
-        return changed or bool(strays)
+        return changed or made_way or bool(strays)
 
     def _trace(self, computation: Computation) -> None:
         self.flow.analyse(computation)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from hlo_opt import build
+from hlo_opt.analysis.in_place import source_of
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.ir import DONE_OF, Attrs, Computation, Index, Instruction, Module, Op, Shape
 from hlo_opt.passes.fusion.coalescing import SEARCH_BUDGET, Copy, Moment
@@ -53,8 +54,8 @@ class Editor:
         """What `holder` holds, with the arrays at some indices changed."""
         if () in changes:
             return changes[()](holder)
-        if holder.opcode is Op.SEND or holder.opcode is Op.RECV:
-            # A transfer that a loop carries is under way. Only what it sends can be copied.
+        if _is_under_way(holder):
+            # Only its done may take it apart, so only what it sends can be copied.
             if holder.opcode is Op.SEND:
                 sent = {index[1:]: change for index, change in changes.items() if index[0] == 0}
                 holder.operands[0] = self.changed(holder.operands[0], sent)
@@ -94,14 +95,44 @@ class Editor:
         self.computation.restore_order()
 
 
-def changes_instructions(plan: Plan) -> bool:
-    adds = any(copy.stays for copy in plan.planned())
-    return adds or not all(copy.stays for copy in plan.existing)
+def _is_under_way(holder: Instruction) -> bool:
+    return holder.opcode in DONE_OF or holder.opcode is Op.ASYNC_UPDATE
+
+
+def make_way_for_transfers(module: Module, plan: Plan) -> bool:
+    """A result that is still arriving cannot be copied to its buffer. So copy what lay there.
+
+    Say whether there was any such result; the plan is then out of date.
+    """
+    computation, flow = plan.computation, plan.flow
+    starts = {
+        plan.role.carried[each.place]: holder
+        for each in plan.returns
+        if each.copy.stays and each.place in plan.role.carried
+        if _is_under_way(holder := source_of(computation.root, each.place)[0])
+    }
+    if not starts:
+        return False
+    place = {each: number for number, each in enumerate(computation.instructions)}
+    editor, users, copies = Editor(module, computation), computation.users(), {}
+    for old in computation.instructions:
+        if old.shape.is_array and old.opcode in (Op.PARAMETER, Op.GET_TUPLE_ELEMENT):
+            start, source = starts.get(flow.value(old)), source_of(old)[0]
+            if not start or (source.opcode is not Op.PARAMETER and place[source] > place[start]):
+                continue
+            if any(user not in start.control_predecessors for user in users[old]):
+                copies[old] = editor.copy(Moment(start, -1), old)
+                start.run_after([copies[old]])
+    computation.replace_uses(copies)
+    computation.restore_order()
+    return bool(copies)
 
 
 def place_copies(module: Module, plan: Plan, order: list[Instruction]) -> dict[Moment, Instruction]:
     """Add the planned copies that stay, and remove the old ones that do not. Give the new ones."""
     computation = plan.computation
+    if not any(copy.stays for copy in plan.planned()) and not plan.removes_copies():
+        return {}
     editor = Editor(module, computation)
     operands: dict[tuple[Instruction, int], dict[Index, Change]] = {}
     for copy, uses in plan.handovers:

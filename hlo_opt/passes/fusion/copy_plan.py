@@ -112,6 +112,9 @@ class Plan:
         copies = [each.copy for each in self.handovers] + [each.copy for each in self.returns]
         return copies + [each.saved for each in self.returns if each.saved]
 
+    def removes_copies(self) -> bool:
+        return not all(copy.stays for copy in self.existing)
+
     def is_needless(self, coalescer: Coalescer) -> bool:
         """Whether every planned copy can go with no new ordering. It stops at the first sign."""
         waiting = self.planned()

@@ -48,5 +48,5 @@ def untouchable(module: Module, computation: Computation) -> set[Instruction]:
 
 def results_of(module: Module, computation: Computation) -> set[Instruction]:
     """What makes the results of a scheduled computation, which count on buffers of their own."""
-    roots = [computation.root] * module.is_scheduled
+    roots = [computation.root] * module.shares_buffers
     return {x for x in behind(roots) if x.opcode not in PLUMBING}

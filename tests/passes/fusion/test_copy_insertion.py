@@ -181,6 +181,27 @@ def test_generated_programs_are_safe_and_keep_their_values(optimize, passes, see
     assert not needs_copies(module)
 
 
+@pytest.mark.parametrize("header", ["", SCHEDULED])
+@pytest.mark.parametrize(
+    ("later", "result"),
+    [
+        ("all-gather-cse", "s32[8] all-gather(x), dimensions={0}, replica_groups={}"),
+        ("cse", "A negate(x)"),
+        ("simplify", "A copy(x)"),
+    ],
+)
+def test_later_passes_keep_the_outputs_apart(optimize, later, result, header):
+    text = module_text(f"a = {result}\nb = {result}\nROOT o = (A, A) tuple(a, b)", header)
+    assert len(set(optimize(later, text).entry.root.operands)) == 1 or header
+    assert len(set(optimize(f"copy-insertion,fix({later})", text).entry.root.operands)) == 2
+
+
+@pytest.mark.parametrize("later", ["simplify", "simplify-while-loops", "while_loop_unroller"])
+@pytest.mark.parametrize("seed", [3, 8, 31, 35])
+def test_later_passes_keep_a_module_without_a_schedule_safe(optimize, later, seed):
+    assert not needs_copies(optimize(f"copy-insertion,{later}", program(seed)))
+
+
 @given(st.integers(0, 10**6), st.booleans())
 def test_a_second_run_changes_nothing(seed, scheduled):
     module = hlo_opt.parse(program(seed, scheduled))

@@ -1,0 +1,60 @@
+"""Fast memory byte by byte, with the offsets of a side report."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+
+from hlo_opt.analysis.hardware import FAST_SPACE
+from hlo_opt.analysis.placement_report import Placement
+from hlo_opt.errors import HloError
+from hlo_opt.ir import Index, Instruction, Module
+from hlo_opt.simulate.report import Hazard
+from hlo_opt.simulate.walk import Array
+
+OVER_CAPACITY = "over-capacity"
+BAD_OFFSET = "bad-offset"
+
+
+class ForeignPlacement(HloError):
+    """The report names an array that the module does not have."""
+
+
+def offsets_of(
+    module: Module, placement: Placement, capacity: int
+) -> dict[tuple[Instruction, Index], int]:
+    """The offset of each array in the report, once it is seen to be aligned and to fit."""
+    named = {(c.name, each.name): each for c in module.computations for each in c.instructions}
+    offsets = {}
+    for computation, name, index, offset, count in placement.allocations:
+        maker = named.get((computation, name))
+        leaf = dict(maker.shape.leaves).get(index) if maker else None
+        if not maker or not leaf or (leaf.memory_space, leaf.bytes) != (FAST_SPACE, count):
+            raise ForeignPlacement(
+                f"the placement is not of this module: '{computation}' has no '{name}' with"
+                f" {count} bytes of fast memory at index {list(index)}"
+            )
+        if offset % placement.alignment:
+            message = f"%{name} lies at {offset}, which is no multiple of {placement.alignment}"
+            raise Hazard(BAD_OFFSET, message, value=maker)
+        if offset + count > capacity:
+            message = f"%{name} ends at byte {offset + count}, and fast memory has {capacity}"
+            raise Hazard(OVER_CAPACITY, message, value=maker)
+        offsets[maker, index] = offset
+    return offsets
+
+
+class FastMemory:
+    """The arrays that nothing has been written over, by address."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+        self._arrays: list[Array] = []
+
+    def put(self, array: Array, offset: int) -> list[Array]:
+        """Write an array, and give those that it hits."""
+        end = offset + array.shape.bytes
+        hit = slice(bisect_right(self._ends, offset), bisect_left(self._starts, end))
+        displaced = self._arrays[hit]
+        self._starts[hit], self._ends[hit], self._arrays[hit] = [offset], [end], [array]
+        return displaced

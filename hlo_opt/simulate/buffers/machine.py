@@ -1,0 +1,196 @@
+"""The machine with shared buffers: aliased values have one address, and a write replaces what
+was there. It stops at the first read of something replaced.
+
+An asynchronous operation may write from its start on and read until its end, so its results are
+written at the start and its operands are read at both.
+"""
+
+from __future__ import annotations
+
+from hlo_opt.ir import ASYNC_OPS, DONE_OF, Index, Instruction, Module, Op
+from hlo_opt.simulate.buffers.storage import Site, Storage, plan_storage
+from hlo_opt.simulate.kernels import late_reads, overwritten_operands
+from hlo_opt.simulate.report import Hazard, Report, Settings
+from hlo_opt.simulate.walk import Array, Held, Step, Walk, part_of, views
+
+OVERWRITTEN_READ = "overwritten-read"
+SHARED_RESULT = "shared-result"
+READ_ONLY_WRITE = "read-only-write"
+
+_TOUCH_NOTHING = frozenset(
+    {
+        Op.PARAMETER,
+        Op.TUPLE,
+        Op.GET_TUPLE_ELEMENT,
+        Op.BITCAST,
+        Op.OPT_BARRIER,
+        Op.ADD_DEPENDENCY,
+        Op.DOMAIN,
+        Op.CALL,
+        Op.WHILE,
+        Op.CONDITIONAL,
+    }
+)
+
+
+class Placed:
+    """The `state` of an array: its buffer, and the instruction that has written over it, if any."""
+
+    __slots__ = ("lost_to", "storage")
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.lost_to: Instruction | None = None
+
+
+class BufferMachine:
+    """Subclasses add to `execute`, `read` and `write`."""
+
+    def __init__(self, module: Module, settings: Settings, report: Report) -> None:
+        self.module = module
+        self.settings = settings
+        self.report = report
+        self.counts = report.counts
+        self.counts.update(instructions=0, kernels=0, copies=0, in_place_writes=0)
+        self._late_reads: dict[Instruction, set[tuple[int, Index]]] = {}
+        self._trespass: Hazard | None = None
+        """The first write to what is read-only. If this run does not read that, the next will."""
+
+    def run(self) -> None:
+        entry = plan_storage(self.module)
+        walk = Walk(self.module, self.settings)
+        for step in walk:
+            frame = step.frame
+            if step.kind == "run":
+                self.execute(step)
+            elif step.kind == "decide":
+                self.read(step.instruction, step.operands[0])
+            elif frame.parent is None and step.kind == "enter":
+                frame.state = entry
+                for view in views(tuple(step.operands)):
+                    self.write(entry, view.array)
+            elif frame.parent is None:
+                self.hand_back(step.instruction, step.result)
+            elif step.kind == "enter":
+                frame.state = frame.parent.state.callees[frame.caller, frame.number]
+        self.counts["guessed_choices"] = walk.unknown_choices
+        self.report.results = walk.results
+
+    def execute(self, step: Step) -> None:
+        """Read an instruction's operands, then write its results."""
+        instruction, counts = step.instruction, self.counts
+        opcode = instruction.opcode
+        counts["instructions"] += 1
+        if opcode in _TOUCH_NOTHING or (opcode is Op.COPY and instruction.shape.is_tuple):
+            return
+        is_later_link = opcode in ASYNC_OPS and opcode not in DONE_OF
+        if is_later_link:
+            self.read(instruction, _still_needed(step.operands[0]))
+        elif opcode is not Op.ASYNC_START:
+            self.read(instruction, tuple(step.operands))
+        counts["kernels"] += opcode not in _NO_KERNEL and not is_later_link
+        counts["copies"] += opcode is Op.COPY or opcode is Op.COPY_START
+        replaced = [
+            self.write(step.frame.state, view.array)
+            for view in views(step.result)
+            if view.array.state is None
+        ]
+        if any(replaced):
+            self.check_own_reads(step)
+
+    def read(self, reader: Instruction, held: Held) -> None:
+        for view in views(held):
+            if writer := view.array.state.lost_to:
+                maker = view.array.maker
+                message = f"%{reader.name} reads %{maker.name} after %{writer.name} overwrote it"
+                raise Hazard(OVERWRITTEN_READ, message, reader=reader, writer=writer, value=maker)
+
+    def write(self, site: Site, array: Array) -> Array | None:
+        """Put a new array in its buffer, and give the one that was there."""
+        storage, writer = site.storage_of(array), array.maker
+        owner, old = storage.owner, storage.content
+        if owner and owner is not writer and not self._trespass:
+            kind = "constant" if owner.opcode is Op.CONSTANT else "argument"
+            message = f"%{writer.name} writes into the buffer of the {kind} %{owner.name}"
+            self._trespass = Hazard(READ_ONLY_WRITE, message, writer=writer, owner=owner)
+        array.state = Placed(storage)
+        storage.content = array
+        if old and not (old.maker is writer is owner) and array.shape.is_array:
+            old.state.lost_to = writer
+        return old
+
+    def check_own_reads(self, step: Step) -> None:
+        """A kernel that writes over something must not lose a result or an operand by it."""
+        kernel = step.instruction
+        made = [view.array for view in views(step.result) if view.array.maker is kernel]
+        for array in made:
+            if array.state.lost_to and kernel.opcode not in ASYNC_OPS:
+                raise _shared_result(kernel, array.index, array.state.storage.content.index)
+        lost = [
+            (number, index, view.array.maker)
+            for number, operand in enumerate(kernel.operands)
+            for index, _ in operand.shape.leaves
+            for view in views(part_of(step.operands[number], index))
+            if view.array.state.lost_to is kernel
+        ]
+        if not lost:
+            return
+        self.counts["in_place_writes"] += 1
+        if (start := step.frame.caller) and "output_to_operand_aliasing" in start.attrs:
+            return  # The start that wraps it vouches for it.
+        if kernel not in self._late_reads:
+            self._late_reads[kernel] = late_reads(kernel)
+        for number, index, maker in lost:
+            if (number, index) in self._late_reads[kernel]:
+                raise _late_read(kernel, maker)
+
+    def hand_back(self, root: Instruction, results: Held) -> None:
+        """Give the entry's results to its caller."""
+        holders: dict[Storage, tuple[Index, Instruction]] = {}
+        for (index, leaf), view in zip(root.shape.leaves, views(results), strict=True):
+            mine = index, view.array.maker
+            earlier, first = holders.setdefault(view.array.state.storage, mine)
+            if earlier != index and leaf.is_array:
+                message = f"outputs {list(earlier)} and {list(index)} lie in one buffer"
+                raise Hazard(SHARED_RESULT, message, first=first, second=mine[1], root=root)
+        self.read(root, results)
+        if self._trespass:
+            raise self._trespass
+
+
+_NO_KERNEL = frozenset({Op.CONSTANT, Op.AFTER_ALL, Op.ASYNC_START})
+
+
+def _still_needed(started: Held) -> Held:
+    """What an asynchronous operation holds, less the operands that it has updated in place."""
+    held = views(started)
+    own = {view.array.state.storage for view in held if not view.array.state.lost_to}
+    return tuple(v for v in held if not v.array.state.lost_to or v.array.state.storage not in own)
+
+
+def check_alone(kernel: Instruction) -> None:
+    """Raise the hazard that a kernel has even if each operand has a buffer to itself."""
+    outputs: dict[tuple[int, Index], Index] = {}
+    for output, number, index in overwritten_operands(kernel):
+        if (other := outputs.setdefault((number, index), output)) != output:
+            raise _shared_result(kernel, other, output)
+    if outputs and (late := sorted(late_reads(kernel).intersection(outputs))):
+        raise _late_read(kernel, kernel.operands[late[0][0]])
+
+
+def _shared_result(kernel: Instruction, one: Index, other: Index) -> Hazard:
+    message = f"results {list(one)} and {list(other)} of %{kernel.name} are written to one buffer"
+    first, second = _inner_maker(kernel, one), _inner_maker(kernel, other)
+    return Hazard(SHARED_RESULT, message, kernel=kernel, first=first, second=second)
+
+
+def _late_read(kernel: Instruction, value: Instruction) -> Hazard:
+    message = f"%{kernel.name} reads parts of %{value.name} that it has overwritten"
+    return Hazard(OVERWRITTEN_READ, message, reader=kernel, writer=kernel, value=value)
+
+
+def _inner_maker(kernel: Instruction, index: Index) -> Instruction:
+    """The instruction of a multi-output fusion that gives one of its results."""
+    if kernel.opcode is Op.FUSION and (root := kernel.callees[0].root).opcode is Op.TUPLE:
+        return root.operands[index[0]]
+    return kernel

@@ -1,0 +1,134 @@
+"""Where each array of a module lies, worked out from the rules of the device alone.
+
+This is not the alias analysis of the passes, on purpose. It goes down every path once, with a
+place of its own for each call site, and ties together the arrays that the device would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from hlo_opt.ir import Index, Instruction, Module, Op
+from hlo_opt.simulate.kernels import overwritten_operands
+from hlo_opt.simulate.report import Settings
+from hlo_opt.simulate.walk import Array, Frame, Held, Run, Step, Walk, part_of, views
+
+
+class Storage:
+    """One buffer of the device."""
+
+    __slots__ = ("content", "joined", "owner")
+
+    def __init__(self) -> None:
+        self.joined: Storage | None = None
+        self.owner: Instruction | None = None
+        """The constant, or the argument not given up by the caller, that must stay in it."""
+        self.content: Array | None = None
+        """The array that was written last."""
+
+    def resolve(self) -> Storage:
+        """The buffer that this one has been joined with."""
+        final = link = self
+        while final.joined:
+            final = final.joined
+        while link.joined:
+            link.joined, link = final, link.joined
+        return final
+
+
+class Site:
+    """A computation as called from one chain of call sites."""
+
+    __slots__ = ("callees", "storage")
+
+    def __init__(self) -> None:
+        self.storage: dict[tuple[Instruction, Index], Storage] = {}
+        self.callees: dict[tuple[Instruction | None, int], Site] = {}
+
+    def storage_of(self, array: Array) -> Storage:
+        """Where an array that is made here lies."""
+        return self.storage[array.maker, array.index].resolve()
+
+
+class _EveryPath(Walk):
+    """Enters each callee exactly once, and computes nothing."""
+
+    def arguments(self) -> Sequence[Any]:
+        return [None] * len(self.module.entry.parameters)
+
+    def compute(self, instruction: Instruction, operands: list[Held]) -> Any:
+        return None
+
+    def least_steps(self, caller: Instruction, lengths: list[int]) -> int:
+        return sum(lengths)
+
+    def control(self, frame: Frame, caller: Instruction, operands: list[Held]) -> Run:
+        if caller.opcode is Op.WHILE:
+            yield Frame(caller.callees[0], operands, frame, caller, 0)
+            _tie(operands[0], (yield Frame(caller.callees[1], operands, frame, caller, 1)))
+            return operands[0]
+        if caller.opcode is not Op.CONDITIONAL:
+            return (yield from super().control(frame, caller, operands))
+        results = []
+        for number, branch in enumerate(caller.callees):
+            results.append((yield Frame(branch, [operands[number + 1]], frame, caller, number)))
+            _tie(results[0], results[-1])
+        return results[0]
+
+
+def plan_storage(module: Module) -> Site:
+    """The entry's site, from which all others are reached."""
+    entry = Site()
+    for step in _EveryPath(module, Settings(values=False)):
+        frame = step.frame
+        if step.kind == "run":
+            _allocate(frame.state, step)
+        elif step.kind == "enter" and frame.parent:
+            frame.state = frame.parent.state.callees[frame.caller, frame.number] = Site()
+        elif step.kind == "enter":
+            frame.state = entry
+            _receive_arguments(module, entry, step.operands)
+        elif not frame.parent:
+            for alias in module.attrs["input_output_alias"]:
+                argument = part_of(step.operands[alias.operand], alias.operand_index)
+                _tie(argument, part_of(step.result, alias.output))
+    return entry
+
+
+def _receive_arguments(module: Module, entry: Site, arguments: Sequence[Held]) -> None:
+    given_up = {
+        view.array
+        for alias in module.attrs["input_output_alias"]
+        for view in views(part_of(arguments[alias.operand], alias.operand_index))
+    }
+    for view in views(tuple(arguments)):
+        array = view.array
+        array.state = entry.storage[array.maker, array.index] = Storage()
+        if array not in given_up:
+            array.state.owner = array.maker
+
+
+def _allocate(site: Site, step: Step) -> None:
+    instruction = step.instruction
+    if instruction.opcode in _MAKES_NOTHING:
+        return
+    for view in views(step.result):
+        array = view.array
+        if array.state is None:
+            array.state = site.storage[instruction, array.index] = Storage()
+            if instruction.opcode is Op.CONSTANT:
+                array.state.owner = instruction
+    for output, number, index in overwritten_operands(instruction):
+        _tie(part_of(step.operands[number], index), part_of(step.result, output))
+
+
+_MAKES_NOTHING = frozenset({Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.PARAMETER})
+
+
+def _tie(first: Held, second: Held) -> None:
+    for a, b in zip(views(first), views(second), strict=False):
+        kept, gone = a.array.state.resolve(), b.array.state.resolve()
+        if kept is not gone and a.array.shape.is_array:
+            gone.joined = kept
+            kept.owner = kept.owner or gone.owner

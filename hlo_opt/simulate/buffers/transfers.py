@@ -1,0 +1,255 @@
+"""The machine with shared buffers, for a scheduled module: with fast memory, a bus and a clock.
+
+A transfer may take effect at any moment between its start and its done. So its destination is
+written at the start and has to last until the done, and so has its source. A run that is clean
+gives the same results whichever moment each transfer takes.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import accumulate
+
+from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.analysis.hardware import DEFAULT_TARGET, FAST_SPACE, load_target
+from hlo_opt.analysis.liveness import Liveness
+from hlo_opt.analysis.transfers import joins_pieces, transfer_of
+from hlo_opt.ir import Index, Instruction, Module, Op
+from hlo_opt.simulate.buffers.addresses import BAD_OFFSET, OVER_CAPACITY, FastMemory, offsets_of
+from hlo_opt.simulate.buffers.clock import Clock, Flight
+from hlo_opt.simulate.buffers.machine import BufferMachine
+from hlo_opt.simulate.buffers.storage import Site, Storage
+from hlo_opt.simulate.kernels import late_reads
+from hlo_opt.simulate.report import Hazard, Report, Settings
+from hlo_opt.simulate.walk import Array, Frame, Held, Step, part_of, views
+
+OVERLAP = "overlap"
+SPACE_MISMATCH = "space-mismatch"
+TOO_MANY_TRANSFERS = "too-many-transfers"
+
+_LATER_LINKS = (Op.COPY_DONE, Op.ASYNC_UPDATE, Op.ASYNC_DONE)
+
+
+class TransferMachine(BufferMachine):
+    def __init__(self, module: Module, settings: Settings, report: Report) -> None:
+        super().__init__(module, settings, report)
+        self.placement = placement = settings.placement
+        target = load_target(settings.target or (placement.target if placement else DEFAULT_TARGET))
+        stated = placement.capacity if placement else None
+        stated = target.fast_memory if stated is None and settings.target else stated
+        self.capacity = stated if settings.capacity is None else settings.capacity
+        """None unless the user has said which device this is."""
+        self.clock = Clock(target, report.events if settings.events else None)
+        self.memory = FastMemory()
+        self.offsets: dict[tuple[Instruction, Index], int] = {}
+        self._addresses: dict[Storage, int] = {}
+        self._flights: dict[tuple[Frame, Instruction], Flight] = {}
+        self._under_way = Counter[str]()
+        self._residents: dict[int, Array] = {}
+        self._arrived: set[int | None] = set()
+        """The cross-program prefetches that have run once, which is free."""
+        self._seen: set[Instruction] = set()
+        self.counts.update(target=target.name, prefetches=0, evictions=0)
+
+    def run(self) -> None:
+        try:
+            self._check_capacity()
+            super().run()
+            for array in self._residents.values():
+                if writer := array.state.lost_to:
+                    message = (
+                        f"%{writer.name} overwrites %{array.maker.name}, which the next run needs"
+                    )
+                    raise Hazard(OVERLAP, message, writer=writer, value=array.maker)
+        finally:
+            clock = self.clock
+            self.counts.update(seconds=clock.now, stalls=clock.stalls, stall_seconds=clock.stalled)
+
+    def _check_capacity(self) -> None:
+        live = Liveness(Dataflow(self.module))
+        self.counts["peak_bytes"] = {str(space): peak.bytes for space, peak in live.peaks.items()}
+        if self.capacity is None:
+            return
+        peak = live.peaks.get(FAST_SPACE)
+        if peak and peak.bytes > self.capacity:
+            at = live.schedule[peak.time]
+            message = (
+                f"{peak.bytes} bytes are in fast memory at %{at.name}, and it has {self.capacity}"
+            )
+            raise Hazard(OVER_CAPACITY, message, instruction=at)
+        if self.placement:
+            self.offsets = offsets_of(self.module, self.placement, self.capacity)
+
+    def execute(self, step: Step) -> None:
+        instruction, caller = step.instruction, step.frame.caller
+        is_wrapped = caller is not None and caller.opcode is Op.ASYNC_START
+        if instruction not in self._seen:
+            self._seen.add(instruction)
+            _check_spaces(step)
+        super().execute(step)
+        if self.placement and not is_wrapped and instruction.opcode not in _MAKE_NOTHING:
+            self._occupy(step)
+        if not (caller and is_wrapped and transfer_of(caller)):
+            self._keep_time(step)
+
+    def read(self, reader: Instruction, held: Held) -> None:
+        for view in views(held) if self.placement else ():
+            array = view.array
+            if (writer := array.state.lost_to) and array.state.storage.content is array:
+                raise _overlap(reader, writer, array)
+        super().read(reader, held)
+
+    def write(self, site: Site, array: Array) -> Array | None:
+        old = super().write(site, array)
+        if old and _differ(old.shape.memory_space, array.shape.memory_space):
+            message = f"%{array.maker.name} shares a buffer with %{old.maker.name} in another space"
+            raise Hazard(SPACE_MISMATCH, message, writer=array.maker, value=old.maker)
+        if self.placement and array.maker.opcode is Op.PARAMETER and _is_fast(array):
+            self._put(array, array.maker, array.index)
+        return old
+
+    def _occupy(self, step: Step) -> None:
+        """Write what an instruction makes in fast memory to its addresses."""
+        kernel = step.instruction
+        given = {view.array for view in views(tuple(step.operands))}
+        made = {
+            view.array: index
+            for (index, _), view in zip(kernel.shape.leaves, views(step.result), strict=True)
+            if _is_fast(view.array) and view.array not in given
+        }
+        hit = [old for array, index in made.items() for old in self._put(array, kernel, index)]
+        if joins_pieces(kernel) and made:
+            self._check_join(step, next(iter(made)))
+            return
+        for old in hit:
+            if old in made or (old in given and not self._may_take_over(step, old, list(made))):
+                raise _overlap(kernel, kernel, old)
+        if (number := kernel.attrs["cross_program_prefetch_index"]) is not None and made:
+            self._keep_resident(number, next(iter(made)), hit)
+
+    def _put(self, array: Array, maker: Instruction, index: Index) -> list[Array]:
+        """Give the arrays of other buffers that are lost by it."""
+        storage, offset = array.state.storage, self.offsets.get((maker, index))
+        if offset is None:
+            message = f"%{maker.name} makes an array in fast memory that has no offset"
+            raise Hazard(BAD_OFFSET, message, value=maker)
+        if (shared := self._addresses.setdefault(storage, offset)) != offset:
+            message = f"%{maker.name} lies at {offset}, but shares a buffer that lies at {shared}"
+            raise Hazard(BAD_OFFSET, message, value=maker)
+        hit = [old for old in self.memory.put(array, offset) if old.state.storage is not storage]
+        for old in hit:
+            old.state.lost_to = old.state.lost_to or maker
+        return hit
+
+    def _address(self, array: Array) -> int | None:
+        return self._addresses.get(array.state.storage)
+
+    def _may_take_over(self, step: Step, old: Array, made: list[Array]) -> bool:
+        """Whether a kernel replaces an operand element by element."""
+        kernel = step.instruction
+        if [(self._address(a), a.shape.bytes) for a in made] != [
+            (self._address(old), old.shape.bytes)
+        ]:
+            return False
+        late = late_reads(kernel)
+        return not transfer_of(kernel) and all(
+            view.array is not old
+            for number, index in late
+            for view in views(part_of(step.operands[number], index))
+        )
+
+    def _check_join(self, step: Step, whole: Array) -> None:
+        pieces = [view.array for view in views(tuple(step.operands))]
+        places = accumulate(
+            (each.shape.bytes for each in pieces), initial=self._address(whole) or 0
+        )
+        for piece, place in zip(pieces, places, strict=False):
+            if self._address(piece) != place:
+                message = f"%{whole.maker.name} needs %{piece.maker.name} to lie at {place}"
+                raise Hazard(BAD_OFFSET, message, join=whole.maker, piece=piece.maker)
+
+    def _keep_resident(self, number: int, array: Array, hit: list[Array]) -> None:
+        """The previous run has left it where this one leaves it."""
+        first = self._residents.get(number)
+        if not first and hit:
+            raise _overlap(array.maker, hit[0].maker, array)
+        if first and self._address(first) != self._address(array):
+            message = f"%{array.maker.name} does not put back %{first.maker.name} where it was"
+            raise Hazard(BAD_OFFSET, message, value=array.maker, first=first.maker)
+        self._residents[number] = array
+
+    def _keep_time(self, step: Step) -> None:
+        each, frame = step.instruction, step.frame
+        if movement := transfer_of(each):
+            track = "prefetch" if movement.is_prefetch else "eviction"
+            number = each.attrs["cross_program_prefetch_index"]
+            is_there = number is not None and number not in self._arrived
+            self._arrived.add(number)
+            self._flights[frame, each] = self.clock.start(
+                each, track, movement.bytes * (not is_there)
+            )
+            self._count(each, track)
+        elif each.opcode not in _LATER_LINKS:
+            self.clock.run(each)
+        elif flight := self._flights.pop((frame, each.operands[0]), None):
+            if each.opcode is Op.ASYNC_UPDATE:
+                self._flights[frame, each] = flight
+            else:
+                self._under_way[flight.track] -= 1
+                self.clock.wait(each, flight)
+
+    def _count(self, start: Instruction, track: str) -> None:
+        key = "prefetches" if track == "prefetch" else "evictions"
+        self.counts[key] += 1
+        self._under_way[track] += 1
+        limit = getattr(self.placement, f"max_{key}", None)
+        if limit is not None and self._under_way[track] > limit:
+            message = f"with %{start.name}, more than {limit} {key} are under way"
+            raise Hazard(TOO_MANY_TRANSFERS, message, start=start)
+
+
+class SpacesOnly(TransferMachine):
+    """Finds only the hazards of memory spaces, which no copy and no order can mend."""
+
+    def read(self, reader: Instruction, held: Held) -> None:
+        pass
+
+    def check_own_reads(self, step: Step) -> None:
+        pass
+
+    def hand_back(self, root: Instruction, results: Held) -> None:
+        pass
+
+
+_MAKE_NOTHING = frozenset(
+    {Op.PARAMETER, Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.BITCAST, Op.CALL, Op.WHILE, Op.CONDITIONAL}
+)
+
+
+def _is_fast(array: Array) -> bool:
+    return array.shape.memory_space == FAST_SPACE and array.shape.bytes > 0
+
+
+def _differ(one: int, other: int) -> bool:
+    """Other spaces, such as the host's, are often marked only where an array enters them."""
+    return (one == FAST_SPACE) != (other == FAST_SPACE)
+
+
+def _check_spaces(step: Step) -> None:
+    """Every position of an array has to name the space that it was made in."""
+    holder = step.instruction
+    for (_, leaf), view in zip(holder.shape.leaves, views(step.result), strict=False):
+        made = view.array.shape.memory_space
+        if _differ(leaf.memory_space, made):
+            maker = view.array.maker
+            message = (
+                f"%{holder.name} has %{maker.name} in space {leaf.memory_space},"
+                f" but it lies in space {made}"
+            )
+            raise Hazard(SPACE_MISMATCH, message, holder=holder, value=maker)
+
+
+def _overlap(reader: Instruction, writer: Instruction, array: Array) -> Hazard:
+    maker = array.maker
+    message = f"%{writer.name} writes over the address of %{maker.name}, which %{reader.name} needs"
+    return Hazard(OVERLAP, message, reader=reader, writer=writer, value=maker)
