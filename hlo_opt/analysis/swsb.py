@@ -17,9 +17,9 @@ from hlo_opt.analysis.forwarding import PLUMBING, RESULT_AT
 from hlo_opt.analysis.trees import Tree, filled, flatten, forward, unflatten
 from hlo_opt.errors import HloError
 from hlo_opt.ir import (
-    ASYNC_OPS,
     CONTROL_FLOW,
     DONE_OF,
+    LATER_LINKS,
     OPCODES,
     Computation,
     Instruction,
@@ -61,10 +61,7 @@ MEMORY = Unit("mem", 150, is_send=True)
 NETWORK = Unit("net", 400, is_send=True)
 SYSTOLIC = Unit("systolic", 28)
 
-_LATER_LINKS = ASYNC_OPS - DONE_OF.keys()
-"""The updates and ends of asynchronous operations. They wait for nothing."""
-
-_NO_UNIT = PLUMBING | CONTROL_FLOW | _LATER_LINKS | {Op.PARAMETER, Op.CONSTANT, Op.AFTER_ALL}
+_NO_UNIT = PLUMBING | CONTROL_FLOW | LATER_LINKS | {Op.PARAMETER, Op.CONSTANT, Op.AFTER_ALL}
 _UNIT_OF = {
     OPCODES[name]: unit
     for unit, names in (
@@ -127,7 +124,7 @@ def named_by(instruction: Instruction, trees: Mapping[Instruction, Tree]) -> Tre
     """The tree of an instruction without a unit, other than a parameter or control flow."""
     if instruction.opcode in PLUMBING:
         return forward(instruction, trees)
-    if instruction.opcode not in _LATER_LINKS:
+    if instruction.opcode not in LATER_LINKS:
         return filled(instruction.shape, None)
     started, result_at = trees[instruction.operands[0]], _ENDED_RESULT_AT.get(instruction.opcode)
     leaves = flatten(started if result_at is None else started[result_at])

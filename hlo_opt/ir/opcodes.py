@@ -295,7 +295,10 @@ DONE_OF = {
 }
 """The opcodes that start an asynchronous operation, each with the one that ends it."""
 
-ASYNC_OPS = frozenset({*DONE_OF, *DONE_OF.values(), Op.ASYNC_UPDATE})
+LATER_LINKS = frozenset({*DONE_OF.values(), Op.ASYNC_UPDATE})
+"""The updates and ends of asynchronous operations."""
+
+ASYNC_OPS = LATER_LINKS.union(DONE_OF)
 """Every link of an asynchronous chain."""
 
 CONTROL_FLOW = frozenset({Op.CALL, Op.WHILE, Op.CONDITIONAL})
