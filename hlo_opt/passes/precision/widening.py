@@ -76,6 +76,11 @@ def _types(op: Instruction) -> set[ElementType]:
     return {leaf.type for each in (op, *op.operands) for _, leaf in each.shape.leaves}
 
 
+def _has_bound_types(op: Instruction) -> bool:
+    """An algorithm names the types, and a complex type names that of its parts."""
+    return "algorithm" in op.attrs or any(kind.is_complex for kind in _types(op))
+
+
 def _is_mixed(op: Instruction) -> bool:
     return Type.F32 in _types(op) and mixes_floats(op, exempt=())
 
@@ -91,7 +96,7 @@ class _Retyping:
         self, opcodes: Iterable[Opcode], wanted: Callable[[Instruction], bool] = lambda _: True
     ) -> bool:
         def admits(op: Instruction) -> bool:
-            is_bound = "algorithm" in op.attrs or any(x.shape.is_tuple for x in op.operands)
+            is_bound = _has_bound_types(op) or any(x.shape.is_tuple for x in op.operands)
             return self._source in _types(op) and not is_bound and is_understood(op) and wanted(op)
 
         return apply_step(self._module, self._step, *opcodes, admits=admits, sets_layouts=True)
@@ -148,4 +153,4 @@ class _Retyping:
 def _may_be_retyped(x: Instruction) -> bool:
     if x.opcode is Op.CONSTANT and not (x.shape.is_array and x.attrs["literal"].is_known):
         return False
-    return x.opcode in _RETYPED_IN_CALLEES and "unknown" not in x.attrs
+    return x.opcode in _RETYPED_IN_CALLEES and "unknown" not in x.attrs and not _has_bound_types(x)
