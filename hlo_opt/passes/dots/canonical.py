@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from math import prod
 
-from hlo_opt.ir import DimLabels, Instruction, Module, Op
+from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.simplify.dimensions import ascending, others
+from hlo_opt.passes.simplify.rules.convolutions import before_transpose, is_dense
 from hlo_opt.passes.simplify.rules.dots import Side, rebuilt, sides_of
 from hlo_opt.passes.simplify.terms import Dims, pick, reshape, transpose
 from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
@@ -93,21 +94,9 @@ def _fold(sweep: StepSweep, op: Instruction) -> Instruction | None:
         if not sweep.run_of(x, Op.TRANSPOSE):
             continue
         if op.opcode is Op.CONVOLUTION:
-            return _relabelled(op, place)
+            return before_transpose(op, place) if is_dense(op) else None
         sides = sides_of(op)
         sides[place] = sides[place].untransposed()
         if ascending(sides[place].free):
             return rebuilt(op, sides[0], sides[1])
     return None
-
-
-def _relabelled(convolution: Instruction, place: int) -> Instruction | None:
-    x, labels = convolution.operands[place], list(convolution.attrs["dim_labels"])
-    if convolution.attrs["sparsity_config"]:
-        return None
-    order, first = x.attrs["dimensions"], 3 * place
-    a, b, spatial = labels[first : first + 3]
-    labels[first : first + 3] = order[a], order[b], pick(order, spatial)
-    new = convolution.clone()
-    new.operands[place], new.attrs = x.operands[0], new.attrs.replace(dim_labels=DimLabels(*labels))
-    return new

@@ -15,14 +15,18 @@ def _relabelled(labels: DimLabels, role: int, places: Dims) -> DimLabels:
     return DimLabels._make((*labels[: 3 * role], *moved, *labels[3 * role + 3 :]))
 
 
-def _is_dense(op: Instruction) -> bool:
+def is_dense(op: Instruction) -> bool:
     return "sparsity_config" not in op.attrs and "convolution_kind" not in op.attrs
 
 
-@law(Op.CONVOLUTION, on=Op.TRANSPOSE, when=_is_dense)
+@law(Op.CONVOLUTION, on=Op.TRANSPOSE, when=is_dense)
 def convolution_of_transpose(_: Context, op: Instruction) -> Instruction | None:
     """convolution(transpose(x), k) => convolution(x, k), and the same for the kernel"""
-    role = int(op.operands[0].opcode is not Op.TRANSPOSE)
+    return before_transpose(op, int(op.operands[0].opcode is not Op.TRANSPOSE))
+
+
+def before_transpose(op: Instruction, role: int) -> Instruction:
+    """The convolution `op` of what is behind the transpose that is its input (0) or kernel (1)."""
     moved = op.operands[role]
     labels = _relabelled(op.attrs["dim_labels"], role, moved.attrs["dimensions"])
     return redo(op, put(op.operands, role, moved.operands[0]), op.shape.dims, dim_labels=labels)
@@ -32,7 +36,7 @@ def convolution_of_transpose(_: Context, op: Instruction) -> Instruction | None:
 def transposed_convolution(context: Context, op: Instruction) -> Instruction | None:
     """transpose(convolution(x, k)) => convolution(x, k)"""
     inner, order = op.operands[0], op.attrs["dimensions"]
-    if not _is_dense(inner) or not context.only_use(inner):
+    if not is_dense(inner) or not context.only_use(inner):
         return None
     labels = _relabelled(inner.attrs["dim_labels"], 2, tuple(map(order.index, range(len(order)))))
     return redo(inner, inner.operands, op.shape.dims, dim_labels=labels)
