@@ -74,6 +74,12 @@ def outputs_of(loop: Instruction) -> list[int] | None:
     return list(map(int, text.split()))
 
 
+def is_all_scalars(instruction: Instruction) -> bool:
+    """Whether its result and its operands hold only tokens and arrays of rank 0."""
+    shapes = (each.shape for each in (instruction, *instruction.operands))
+    return not any(leaf.dims for shape in shapes for _, leaf in shape.leaves)
+
+
 def communicates(instruction: Instruction) -> bool:
     """Whether it is asynchronous or reaches beyond the device's memory, whatever its shape."""
     opcode = instruction.opcode

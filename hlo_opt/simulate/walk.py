@@ -134,6 +134,13 @@ def _element(nested: Any, number: int) -> Any:
     return nested[number] if isinstance(nested, tuple) and number < len(nested) else None
 
 
+def _holding(held: Held, data: Any) -> Held:
+    """The same arrays, with other values."""
+    if isinstance(held, View):
+        return View(held.array, data)
+    return tuple(_holding(part, _element(data, number)) for number, part in enumerate(held))
+
+
 def _started(start: Instruction, operands: list[Held]) -> Any:
     is_one = len(operands) == 1 or "slice_sizes" in start.attrs
     return (operands[0] if is_one else tuple(operands),)
@@ -308,6 +315,8 @@ class Walk:
         data = self.compute(instruction, operands)
         if opcode is Op.BITCAST and isinstance(source := operands[0], View):
             return View(source.array, data) if not instruction.shape.is_tuple else source
+        if opcode is Op.RECV_DONE:  # The start made the arrays, and only now is there data in them.
+            kept = (_holding(part_of(operands[0], (0,)), _element(data, 0)),)
         return new_arrays(instruction, data, operands[0] if opcode is Op.BITCAST else kept)
 
     def _program(self, computation: Computation) -> list[tuple[Instruction, list[Instruction]]]:

@@ -6,7 +6,7 @@ import pytest
 import hlo_opt
 from hlo_opt.interpret import random_arguments
 from hlo_opt.simulate import simulate
-from tests.synchronization.support import example, transformed
+from tests.synchronization.support import example, transformed, without_each_barrier
 
 GATE = example("dma-specialization", "expected")
 BANDS = example("dma-parallel-loop", "expected")
@@ -53,6 +53,65 @@ def test_cores_out_of_step():
     mismatch = "barrier-mismatch", "gate.barrier1.dma", "gate.barrier0"
     assert outcome(without(GATE, "gate.barrier0.dma")) == mismatch
     assert outcome(without(GATE, "gate.barrier1")) == ("deadlock", "gate.barrier1.dma", "far")
+
+
+VOID = '() custom-call(x), custom_call_target="log"'
+CALLEES = f"""
+kernel {{ x = f32[4] parameter(0)\n k = {VOID} }}
+transfer {{ x = f32[4] parameter(0)\n c = f32[4] copy(x)\n r = () tuple() }}
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (VOID, "copy(x)"),
+        ("() call(x), to_apply=kernel", "copy(x)"),
+        ("() call(x), to_apply=transfer", "negate(x)"),
+        ("() conditional(p, x, x), true_computation=kernel, false_computation=kernel", "copy(x)"),
+    ],
+)
+def test_a_control_edge_out_of_what_has_no_result_needs_its_barrier(first, second):
+    text = f"""{CALLEES} ENTRY main {{
+      x = f32[4] parameter(0)\n p = pred[] parameter(1)
+      first = {first}\n second = f32[4] {second}, control-predecessors={{first}}
+    }}"""
+    module = transformed("specialize-dma-code", text)
+    assert simulate(module).verdict == "clean"
+    [(_, damaged)] = without_each_barrier(module)
+    assert simulate(damaged).verdict == "race"
+
+
+@pytest.mark.parametrize(
+    ("order", "element", "verdict"),
+    [
+        (("barrier", "done"), 0, "race"),
+        (("done", "barrier"), 0, "clean"),
+        (("barrier", "done"), 1, "clean"),
+    ],
+)
+def test_only_its_done_lets_a_barrier_publish_the_result_of_a_start(order, element, verdict):
+    started, site = "(f32[4], f32[4], u32[])", 'frontend_attributes={cluster_site="s"}'
+    lines = {
+        "barrier": 'b = () custom-call(), custom_call_target="cluster.barrier"',
+        "done": "d = f32[4] copy-done(s)",
+    }
+    text = f"""compute {{
+      x = f32[4] parameter(0)
+      s = {started} custom-call(), custom_call_target="cluster.peer", {site}
+      {lines["barrier"]}
+      part = f32[4] get-tuple-element(s), index={element}\n n = f32[4] negate(part)
+    }}
+    dma {{
+      ROOT x = f32[4] parameter(0)\n s = {started} copy-start(x), {site}
+      {lines[order[0]]}\n {lines[order[1]]}
+    }}
+    ENTRY main {{
+      x = f32[4] parameter(0)
+      launch = f32[4] custom-call(x), custom_call_target="cluster.launch",
+        called_computations={{compute, dma}}, frontend_attributes={{cluster_cores="2"}}
+    }}"""
+    assert simulate(hlo_opt.parse(text)).verdict == verdict
 
 
 def test_two_cores_may_not_write_the_same_elements():

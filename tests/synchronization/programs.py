@@ -129,7 +129,8 @@ class _Body:
             self.emit("token[]", f"outfeed({self.pick(shape)}, {token}), outfeed_shape={shape}")
         else:
             attributes = 'custom_call_target="log", custom_call_has_side_effect=true'
-            self.emit(shape, f"custom-call({self.pick(shape)}), {attributes}")
+            result = self.random.choice([shape, "()"])
+            self.emit(result, f"custom-call({self.pick(shape)}), {attributes}")
 
     def total(self):
         operands = f"{self.pick('f32[16]')}, {self.constant(0, 'f32')}"

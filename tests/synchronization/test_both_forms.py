@@ -1,10 +1,14 @@
 """What holds for the DMA specialization and for the scoreboard alike."""
 
+import re
+
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hlo_opt
+from hlo_opt.interpret import Interpreter
 from hlo_opt.passes import all_passes
 from hlo_opt.passes.dma import versions
 from hlo_opt.passes.scoreboard.workaround import Remedy, Rule, Workaround
@@ -60,9 +64,36 @@ def test_every_barrier_and_wait_of_straight_code_is_needed(passes, seed):
     assert_each_is_needed(transformed(passes, program(seed, length=25, depth=0)), passes)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("@1", "@2"), ("F@", "I@"), ("A@", "F@"), (r"\$\d+\.", "$0."), (r"(mov\..) r\d+", r"\1")],
+)
+def test_a_weakened_wait_or_move_is_caught(old, new):
+    text = hlo_opt.optimize(program(7, length=30, depth=0), SCOREBOARD)
+    places = list(re.finditer(old, text))
+    assert places
+    for at in places:
+        damaged = text[: at.start()] + at.expand(new) + text[at.end() :]
+        assert verdicts(hlo_opt.parse(damaged)) - {"clean", "encoding"}, damaged
+
+
 @given(passes=PIPELINES, text=st.integers(0, 10**6).map(program) | modules())
 def test_generated_modules_keep_their_values_and_run_clean(optimize, passes, text):
     assert verdicts(optimize(passes, text, partly=True)) == {"clean"}
+
+
+@pytest.mark.parametrize("passes", DAMAGE)
+def test_received_data_reaches_its_readers(passes):
+    text = """ENTRY main {
+      t = token[] after-all()
+      r = (f32[4], u32[], token[]) recv(t), channel_id=1, is_host_transfer=true
+      d = (f32[4], token[]) recv-done(r), channel_id=1, is_host_transfer=true
+      x = f32[4] get-tuple-element(d), index=0\n y = f32[4] negate(x)
+    }"""
+    module = hlo_opt.parse(text)
+    expected = Interpreter(module, stand_ins=True).computation(module.entry, [])
+    assert expected.all()
+    np.testing.assert_array_equal(simulate(transformed(passes, text)).results, expected)
 
 
 @settings(max_examples=15)

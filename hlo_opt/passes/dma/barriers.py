@@ -9,7 +9,9 @@ calls, branches and back edges, and a barrier is spent there only if something n
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from itertools import count
+from operator import or_
 from typing import NamedTuple
 
 from hlo_opt.analysis.cluster import OUTPUTS
@@ -25,6 +27,9 @@ _PRIVATE = 2  # a kernel that one core runs whole, in a forall
 _TRANSFER = 4
 _KERNELS = _SHARED | _PRIVATE
 _ANYONE = _KERNELS | _TRANSFER
+
+_ORDERED_AFTER = {Role.KERNEL: _TRANSFER, Role.TRANSFER: _KERNELS}
+"""Whom a mere ordering must wait for: each side does its own work in order."""
 
 
 class _Mark(NamedTuple):
@@ -137,14 +142,14 @@ class _Walk:
         self.last_effect = next(inputs)
         self.work: dict[Instruction, _Mark] = {}
         """What a control edge out of each instruction waits for, besides its result."""
+        self.followed: set[tuple[Instruction, int]] = set()
 
     def run(self) -> _Summary:
         trees = self.trees
         for self.at, instruction in enumerate(self.computation.instructions):  # noqa: B020
             role = self.roles[instruction]
             for earlier in instruction.control_predecessors:
-                awaited = [self.work.get(earlier, _SETTLED), trees[earlier]]
-                self._read(flatten(awaited), _ORDERED_AFTER.get(role, _ANYONE))
+                self._follow(earlier, _ORDERED_AFTER.get(role, _ANYONE))
             if role is Role.KERNEL or role is Role.TRANSFER:
                 trees[instruction] = self._work(instruction, role)
             elif role is Role.CONTROL:
@@ -156,6 +161,12 @@ class _Walk:
                 trees[instruction] = filled(instruction.shape, _SETTLED)
         results = [self._union([mark]) for mark in self._inputs([self.computation.root])]
         return _Summary(self.reads, results, self.epoch > 0, self.unfinished)
+
+    def _follow(self, earlier: Instruction, writers: int) -> None:
+        """Honour a control edge. What a wide tuple stands for is looked at once, not per edge."""
+        if (earlier, writers) not in self.followed:
+            self.followed.add((earlier, writers))
+            self._read(flatten([self.work.get(earlier, _SETTLED), self.trees[earlier]]), writers)
 
     def _leaves(self, instructions: Iterable[Instruction]) -> list[_Mark]:
         return flatten([self.trees[each] for each in instructions])
@@ -241,10 +252,8 @@ class _Walk:
             reads, inputs = [], [self._inputs(instruction.operands)]
         else:
             predicate, *operands = instruction.operands
-            reads, inputs = (
-                [(self.trees[predicate], _ANYONE)],
-                [self._inputs([o]) for o in operands],
-            )
+            reads = [(self.trees[predicate], _ANYONE)]
+            inputs = [self._inputs([operand]) for operand in operands]
         branches = list(zip(summaries, inputs, strict=True))
         for summary, given in branches:
             reads += [(given[leaf], writers) for leaf, writers in summary.reads.items()]
@@ -255,9 +264,7 @@ class _Walk:
             [self._union([given[leaf] for leaf in r.inputs], r.writers) for r in summary.results]
             for summary, given in branches
         ]
-        unfinished = 0
-        for summary in summaries:
-            unfinished |= summary.unfinished
+        unfinished = reduce(or_, (summary.unfinished for summary in summaries))
         return [self._union(marks) for marks in zip(*outcomes, strict=True)], unfinished
 
     def _loop(self, loop: Instruction) -> tuple[list[_Mark], int]:
@@ -288,7 +295,3 @@ class _Walk:
                 if (mark := self._union([state[leaf], state[source]])) != state[leaf]:
                     state[leaf] = mark
                     waiting.append(leaf)
-
-
-_ORDERED_AFTER = {Role.KERNEL: _TRANSFER, Role.TRANSFER: _KERNELS}
-"""Whom a mere ordering must wait for: each side does its own work in order."""

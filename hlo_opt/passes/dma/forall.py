@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import re
-
 from hlo_opt import build
 from hlo_opt.analysis.cluster import CORE_INDEX, FORALL, OUTPUTS
 from hlo_opt.analysis.effects import Effects
@@ -21,11 +18,14 @@ from hlo_opt.ir import (
     Type,
     array_shape,
 )
+from hlo_opt.passes.control_flow.config import read_config, with_config
+from hlo_opt.passes.control_flow.loops import variable_of
 from hlo_opt.passes.dma.roles import SLICES, Role, Roles
 
 Users = dict[Instruction, list[Instruction]]
 
 _COLLECTIVE_ENDS = (Op.ALL_GATHER_DONE, Op.ALL_REDUCE_DONE, Op.COLLECTIVE_PERMUTE_DONE)
+_COUNTING = frozenset({"known_trip_count", "known_init_step"})
 
 
 def is_forall(instruction: Instruction) -> bool:
@@ -81,7 +81,7 @@ class Forall:
         """The counter's position in the state, and its limit."""
         test = self.condition.root
         if test.opcode is Op.COMPARE and test.attrs["direction"] == "LT":
-            position, limit = _position(test.operands[0]), _integer(test.operands[1])
+            position, limit = variable_of(test.operands[0]), _integer(test.operands[1])
             others = (each for each in self.condition.instructions if each is not test)
             if position is not None and limit is not None:
                 if all(each.opcode in PLUMBING or not each.operands for each in others):
@@ -97,7 +97,7 @@ class Forall:
         increment = self.body.root.operands[self.position]
         if increment.opcode is Op.ADD:
             for counter, amount in (increment.operands, increment.operands[::-1]):
-                if _position(counter) == self.position and (step := _integer(amount) or 0) > 0:
+                if variable_of(counter) == self.position and (step := _integer(amount) or 0) > 0:
                     return start, step
         raise self._refusal("its counter must grow by a positive constant")
 
@@ -112,12 +112,12 @@ class Forall:
         users, root = self.body.users(), self.body.root
         readers: dict[int | None, list[Instruction]] = {}
         for element in users[self.body.parameters[0]]:
-            readers.setdefault(_position(element), []).extend(users[element])
+            readers.setdefault(variable_of(element), []).extend(users[element])
         if None in readers or users[root]:
             raise self._refusal("its body uses the state as a whole")
         outputs = []
         for position, value in enumerate(root.operands):
-            if position == self.position or _position(value) == position:
+            if position == self.position or variable_of(value) == position:
                 continue
             if not _updates(value, position):
                 raise self._refusal(f"element {position} is no counter, invariant or output")
@@ -192,35 +192,13 @@ class Forall:
         return [*prelude, step, offset, first]
 
     def _relabel(self) -> None:
-        attrs = self.loop.attrs
+        """Mark the loop as lowered, and drop what it knew of its old trips, start and step."""
+        attrs, config = self.loop.attrs, read_config(self.loop) or {}
+        if not _COUNTING.isdisjoint(config):
+            attrs = with_config(attrs, {key: config[key] for key in config if key not in _COUNTING})
         marks = {key: text for key, text in attrs["frontend_attributes"].items() if key != FORALL}
-        self.loop.attrs = attrs.replace(
-            frontend_attributes=FrozenDict(marks) | {OUTPUTS: " ".join(map(str, self.outputs))},
-            backend_config=_without_counting(attrs["backend_config"]),
-        )
-
-
-def _without_counting(config: str) -> str:
-    """A loop's `backend_config` without what it knew of the old trip count, start and step."""
-    if not re.search("known_(trip_count|init_step)", config):
-        return config
-    try:
-        fields = dict(json.loads(config))
-    except (ValueError, TypeError):
-        return config
-    kept = {key: fields[key] for key in fields if key not in _COUNTING}
-    return json.dumps(kept, separators=(",", ":")) if kept else ""
-
-
-_COUNTING = ("known_trip_count", "known_init_step")
-
-
-def _position(instruction: Instruction) -> int | None:
-    """Which element of the state this is, if it is one."""
-    match instruction:
-        case Instruction(Op.GET_TUPLE_ELEMENT, [Instruction(Op.PARAMETER)]):
-            return int(instruction.attrs["index"])
-    return None
+        marks[OUTPUTS] = " ".join(map(str, self.outputs))
+        self.loop.attrs = attrs.replace(frontend_attributes=FrozenDict(marks))
 
 
 def _integer(instruction: Instruction) -> int | None:
@@ -237,6 +215,6 @@ def _updates(value: Instruction, position: int) -> bool:
     return (
         value.opcode is Op.DYNAMIC_UPDATE_SLICE
         and bool(value.shape.dims)
-        and _position(value.operands[0]) == position
+        and variable_of(value.operands[0]) == position
         and value.operands[1] is not value.operands[0]
     )

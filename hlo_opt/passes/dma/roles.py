@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from hlo_opt.analysis.cluster import CORE_INDEX, communicates, target_of
+from hlo_opt.analysis.cluster import CORE_INDEX, communicates, is_all_scalars, target_of
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.forwarding import PLUMBING
-from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Op, Shape
+from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Op
 
 
 class Role(Enum):
@@ -45,13 +45,9 @@ def _role(instruction: Instruction, effects: Effects) -> Role:
         return Role.TRANSFER
     if opcode is Op.CUSTOM_CALL:
         return Role.SCALAR if target_of(instruction) == CORE_INDEX else Role.KERNEL
-    if _is_scalar(instruction.shape) and all(_is_scalar(o.shape) for o in instruction.operands):
+    if is_all_scalars(instruction):
         return Role.KERNEL if effects.of(instruction) else Role.SCALAR
     return Role.TRANSFER if opcode is Op.COPY else Role.KERNEL
-
-
-def _is_scalar(shape: Shape) -> bool:
-    return not shape.dims and all(map(_is_scalar, shape.elements))
 
 
 def _slices_that_are_only_copied(computation: Computation) -> set[Instruction]:

@@ -7,8 +7,9 @@ Verdicts follow from that order alone, so they hold for every timing.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from hlo_opt.analysis import cluster
@@ -16,12 +17,20 @@ from hlo_opt.analysis.cluster import site_of, target_of
 from hlo_opt.analysis.forwarding import PLUMBING
 from hlo_opt.errors import HloError
 from hlo_opt.ir import CONTROL_FLOW, Instruction, Op
-from hlo_opt.simulate.cluster.memory import Later, Site, Write, now, write_of
+from hlo_opt.simulate.cluster.memory import Later, Site, Visit, Write, now, write_of
 from hlo_opt.simulate.cluster.shared import Cluster
 from hlo_opt.simulate.report import Event, Hazard
-from hlo_opt.simulate.walk import Frame, Held, Run, View, Walk, data_of, new_arrays, views
+from hlo_opt.simulate.walk import Array, Frame, Held, Run, View, Walk, data_of, new_arrays, views
 
 _NAMES_ONLY = PLUMBING | {Op.PARAMETER, Op.CONSTANT}
+
+
+@dataclass(slots=True)
+class _Awaited:
+    """What a control edge out of an instruction waits for. A frame's `state` is a table of them."""
+
+    arrays: list[Array] = field(default_factory=list)
+    visit: Visit | None = None
 
 
 class Core(Walk, ABC):
@@ -36,6 +45,8 @@ class Core(Walk, ABC):
         self.shared = shared
         self.index = index
         self.name = name
+        self.speaks_for_side = self.is_dma or not index
+        """Whether it is the one that tells the other side what this side does."""
         self.version = shared.launch.callees[self.is_dma]
         self.clock = 0
         self.busy_until = 0
@@ -43,6 +54,7 @@ class Core(Walk, ABC):
         self.unfenced: list[Write] = []
         self.finished: list[Write] = []
         """What the next barrier publishes."""
+        self.last_write: Write | None = None
         self.result: Held = ()
 
     def run(self) -> Iterator[Instruction]:
@@ -51,14 +63,14 @@ class Core(Walk, ABC):
         for kind, instruction, frame, operands, result in self:
             if kind == "run":
                 if instruction in awaited:
-                    frame.state[instruction] = result
+                    frame.state[instruction].arrays += (view.array for view in views(result))
                 if (
                     instruction.opcode is Op.CUSTOM_CALL
                     and target_of(instruction) == cluster.BARRIER
                 ):
                     yield instruction
             elif kind == "enter":
-                frame.state = {}
+                frame.state = defaultdict(_Awaited)
             elif kind == "decide":
                 self.read(instruction, operands, is_queued=False)
                 for view in views(operands[0]):
@@ -111,8 +123,16 @@ class Core(Walk, ABC):
         if cluster.outputs_of(caller) is not None:
             # Cores fall out of step only at the end of a forall, so it is never cut short.
             self.settings = self.settings._replace(max_trips=None)
+        earlier = self.last_write
         result = yield from super().control(frame, caller, operands)
         self.settings = self.shared.settings
+        if self.speaks_for_side:
+            visit = self.shared.meetings.meet(self.index, Visit, 2, Visit)
+            if self.last_write and self.last_write is not earlier:
+                visit.last_write[self.is_dma] = self.last_write
+            _check_visit(visit)
+            if caller in self.shared.awaited:
+                frame.state[caller].visit = visit
         return result
 
     def execute(self, frame: Frame, instruction: Instruction, operands: list[Held]) -> Held:
@@ -126,7 +146,7 @@ class Core(Walk, ABC):
             return super().execute(frame, instruction, operands)
         match target_of(instruction):
             case cluster.PEER:
-                return self._peer(instruction)
+                return self._peer(frame, instruction)
             case cluster.CORE_INDEX:
                 return self._core_index(instruction)
             case cluster.FENCE:
@@ -153,39 +173,43 @@ class Core(Walk, ABC):
         """`is_queued` tells a kernel or transfer from a scalar or predicate."""
         for view in views(tuple(operands)):
             if view.array.state is not None:
-                write = self.written(reader, view)
+                write = self.written(reader, view.array)
                 if write.unpublished and not self.sees(write, is_queued):
-                    raise self._race(reader, f"reads %{write.instruction.name}", write)
+                    raise _race(reader, self.name, f"reads %{write.instruction.name}", write)
+                if not self.is_dma and write.is_still_filling(view.array):
+                    does = f"reads what %{write.instruction.name} starts to write"
+                    raise _race(reader, self.name, does, write, "done and barrier")
 
-    def written(self, reader: Instruction, view: View) -> Write:
-        if (write := write_of(view)) is None:
-            peer = view.array.maker
+    def written(self, reader: Instruction, array: Array) -> Write:
+        if (write := write_of(array)) is None:
+            peer = array.maker
             message = f"%{reader.name} on {self.name} needs %{peer.name} before it is written"
             raise Hazard("race", message, reader=reader, peer=peer)
         return write
 
-    def _race(self, reader: Instruction, does: str, write: Write) -> Hazard:
-        missing = "barrier" if write.is_fenced else "fence and barrier"
-        message = f"%{reader.name} on {self.name} {does} with no {missing} between them"
-        return Hazard("race", message, reader=reader, writer=write.instruction)
-
     def _follow_control_edges(self, frame: Frame, successor: Instruction) -> None:
         """Each side does its own work in order; the other side's takes a barrier."""
-        for view in views(tuple(frame.state[each] for each in successor.control_predecessors)):
-            if view.array.state is not None:
-                write = self.written(successor, view)
-                if write.unpublished and write.by_dma != self.is_dma:
-                    raise self._race(successor, f"must follow %{write.instruction.name}", write)
+        for earlier in successor.control_predecessors:
+            # What one edge has shown to be in order stays so.
+            if awaited := frame.state.pop(earlier, None):
+                for array in awaited.arrays:
+                    if array.state is not None:
+                        write = self.written(successor, array)
+                        _check_order(successor, self.is_dma, self.name, write)
+                if visit := awaited.visit:
+                    visit.follower[self.is_dma] = successor, self.name
+                    _check_visit(visit)
 
     def _note(self, instruction: Instruction, write: Write, result: Held) -> None:
         """Tell the other side of a kernel or transfer: its side effect, and its buffer."""
+        self.last_write = write
         if self.shared.effects.of(instruction):
             other = self.shared.last_effect.get(not self.is_dma)
             if other and other.unpublished:
                 does = f"has a side effect, and so has %{other.instruction.name},"
-                raise self._race(instruction, does, other)
+                raise _race(instruction, self.name, does, other)
             self.shared.last_effect[self.is_dma] = write
-        if site_of(instruction) is not None and (self.is_dma or not self.index):
+        if site_of(instruction) is not None and self.speaks_for_side:
             site = self._site(instruction, self.is_dma)
             site.write, site.result = write, result
 
@@ -199,10 +223,14 @@ class Core(Walk, ABC):
             raise HloError(f"{pair} name one buffer, but differ in shape", instruction.position)
         return site
 
-    def _peer(self, peer: Instruction) -> Held:
+    def _peer(self, frame: Frame, peer: Instruction) -> Held:
         site, result = self._site(peer, not self.is_dma), new_arrays(peer, None)
         for view in views(result):
             view.array.state, view.data = site, site.data_at(view.array.index)
+        if not peer.shape.leaves:  # A control edge waits for its writer all the same.
+            stand_in = Array(peer, (), peer.shape)
+            stand_in.state = site
+            frame.state[peer].arrays.append(stand_in)
         return result
 
     def _core_index(self, instruction: Instruction) -> Held:
@@ -219,6 +247,24 @@ class Core(Walk, ABC):
             write.is_fenced = True
         self.finished += self.unfenced
         self.unfenced.clear()
+
+
+def _race(reader: Instruction, core: str, does: str, write: Write, missing: str = "") -> Hazard:
+    missing = missing or ("barrier" if write.is_fenced else "fence and barrier")
+    message = f"%{reader.name} on {core} {does} with no {missing} between them"
+    return Hazard("race", message, reader=reader, writer=write.instruction)
+
+
+def _check_order(successor: Instruction, on_dma: bool, core: str, write: Write) -> None:
+    if write.unpublished and write.by_dma != on_dma:
+        raise _race(successor, core, f"must follow %{write.instruction.name}", write)
+
+
+def _check_visit(visit: Visit) -> None:
+    """The sides run by turns, so the follower may be seen before the write or after it."""
+    for on_dma, (successor, core) in visit.follower.items():
+        if write := visit.last_write.get(not on_dma):
+            _check_order(successor, on_dma, core, write)
 
 
 def _arrived(operands: list[Held]) -> list[Held]:

@@ -43,7 +43,7 @@ def run_cluster(module: Module, settings: Settings, report: Report) -> None:
         )
     for view in views(first.result):
         if view.array.state is not None:
-            first.written(launch, view)
+            first.written(launch, view.array)
     report.results = now(first.results)
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, TypeVar
 
-from hlo_opt.ir import Index, Instruction
+from hlo_opt.analysis.forwarding import RESULT_AT
+from hlo_opt.ir import DONE_OF, Index, Instruction
 from hlo_opt.simulate.walk import Array, Held, View, data_of, part_of
 
 Thing = TypeVar("Thing")
@@ -40,6 +41,15 @@ class Write:
     """Whether one core ran all of it, for itself."""
     is_fenced: bool = False
     done_at: int = 0
+    end: Write | None = None
+    """For the start of a transfer, its done, once that has run."""
+
+    def is_still_filling(self, array: Array) -> bool:
+        """Whether this is a start, and `array` its result, which only its done can publish."""
+        opcode = self.instruction.opcode
+        if opcode not in DONE_OF or (self.end and not self.end.unpublished):
+            return False
+        return opcode not in RESULT_AT or array.index[0] == RESULT_AT[opcode]
 
 
 @dataclass(eq=False, slots=True)
@@ -89,9 +99,19 @@ class Site:
         return Later(lambda: self.write and data_of(part_of(self.result, index)))
 
 
-def write_of(view: View) -> Write | None:
+@dataclass(eq=False, slots=True)
+class Visit:
+    """One execution of a call, loop or branch, on both sides. Each table goes by `by_dma`."""
+
+    last_write: dict[bool, Write] = field(default_factory=dict)
+    """The last of that side's writes in it."""
+    follower: dict[bool, tuple[Instruction, str]] = field(default_factory=dict)
+    """What that side has run since, behind a control edge out of it, and on which core."""
+
+
+def write_of(array: Array) -> Write | None:
     """The write behind an array that has a `state`; None if it is yet to be made."""
-    state: Write | Site = view.array.state
+    state: Write | Site = array.state
     return state.write if isinstance(state, Site) else state
 
 

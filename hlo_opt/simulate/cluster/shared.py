@@ -8,7 +8,8 @@ from typing import Any
 from hlo_opt.analysis import cluster
 from hlo_opt.analysis.calls import control_callees
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.ir import Instruction, Op, Shape, post_order
+from hlo_opt.analysis.forwarding import PLUMBING
+from hlo_opt.ir import Instruction, Op, post_order
 from hlo_opt.simulate.cluster.memory import Meetings, Write
 from hlo_opt.simulate.report import Report, Settings
 
@@ -37,13 +38,9 @@ class Cluster:
 
     def _is_scalar(self, instruction: Instruction) -> bool:
         return (
-            _has_rank_zero(instruction.shape)
+            instruction.opcode not in PLUMBING
             and instruction.opcode is not Op.CUSTOM_CALL
-            and all(_has_rank_zero(operand.shape) for operand in instruction.operands)
+            and cluster.is_all_scalars(instruction)
             and not cluster.communicates(instruction)
             and not self.effects.of(instruction)
         )
-
-
-def _has_rank_zero(shape: Shape) -> bool:
-    return not shape.dims and all(map(_has_rank_zero, shape.elements))

@@ -5,15 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from hlo_opt.analysis import cluster
-from hlo_opt.ir import DONE_OF, Instruction, Op
+from hlo_opt.ir import DONE_OF, LATER_LINKS, Instruction, Op
 from hlo_opt.simulate.cluster import cycles
 from hlo_opt.simulate.cluster.core import Core
 from hlo_opt.simulate.cluster.memory import Output, Write, now
 from hlo_opt.simulate.cluster.shared import Cluster
 from hlo_opt.simulate.report import Hazard
 from hlo_opt.simulate.walk import Frame, Held, Run, View, Walk, data_of, new_arrays, views
-
-_DONES = frozenset(DONE_OF.values())
 
 
 class DmaCore(Core):
@@ -34,11 +32,12 @@ class DmaCore(Core):
         self.read(instruction, operands, is_queued=True)
         opcode = instruction.opcode
         write = Write(instruction, by_dma=True, unpublished=1, is_fenced=True)
-        if opcode in _DONES or opcode is Op.ASYNC_UPDATE:
-            started = (view.array.state for view in views(operands[0]))
-            write.done_at = max(
-                (each.done_at for each in started if type(each) is Write), default=0
-            )
+        if opcode in LATER_LINKS:
+            for start in (view.array.state for view in views(operands[0])):
+                if type(start) is Write:
+                    write.done_at = max(write.done_at, start.done_at)
+                    if DONE_OF.get(start.instruction.opcode) is opcode and not start.end:
+                        start.end = write
         else:
             self.counts["transfers"] += 1
             write.done_at = self.queue(instruction, cycles.transfer_cycles(instruction))
