@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from hlo_opt.analysis.swsb import MAX_DISTANCE, PIPES, Unit
 
+NO_TOKEN = -1
+
 
 class Distance(NamedTuple):
     """A wait for the instruction so far back in a pipe; without a pipe, in each of them."""
@@ -41,10 +43,10 @@ class Line(NamedTuple):
     def has_many_tokens(self) -> bool:
         return len(self.src) + len(self.dst) > 1
 
-    def waits(self, own_token: int = -1) -> str:
+    def waits(self, own_token: int = NO_TOKEN) -> str:
         """The text of `swsb`."""
         items = [str(self.distance)] if self.distance else []
-        if own_token >= 0:
+        if own_token != NO_TOKEN:
             items.append(f"${own_token}")
         elif not self.has_many_tokens:
             items += [f"${each}.src" for each in self.src] + [f"${each}.dst" for each in self.dst]

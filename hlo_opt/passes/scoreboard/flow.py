@@ -6,15 +6,24 @@ from heapq import heappop, heappush
 
 from hlo_opt.analysis.cost import known_trip_count
 from hlo_opt.ir import Instruction
+from hlo_opt.passes.scoreboard.encoding import NO_TOKEN, Line
 from hlo_opt.passes.scoreboard.outstanding import Outstanding, depends
 from hlo_opt.passes.scoreboard.program import Block, Program, Step
-from hlo_opt.passes.scoreboard.waits import Planner, Waits
+from hlo_opt.passes.scoreboard.waits import Planner, Waits, wait_for
 from hlo_opt.passes.scoreboard.workaround import History
 from hlo_opt.progress import report_progress
+
+_CROWD = 256
+"""Where more than this is outstanding, all of it is waited for. Otherwise each of a long row of
+branches could leave something behind, and every later step would have to look at it."""
+
+_STEPS_A_REPORT = 4096
 
 
 def find_waits(program: Program, planner: Planner) -> dict[Step, Waits]:
     """The waits of every step, good for every path that leads to it."""
+    for step in program.steps:
+        step.token = NO_TOKEN
     flow = _Flow(program, planner, {})
     if flow.hoistable:
         flow = _Flow(program, planner, flow.hoistable)
@@ -29,6 +38,8 @@ class _Flow:
         self.hoistable: dict[Step, set[Step]] = {}
         self.waits: dict[Step, Waits] = {}
         self.step_count = len(program.steps)
+        self.call_edges = set() if planner.tuned else program.call_edges
+        """To nGEN's rules, a call ends a block."""
         self.ends: dict[Block, Outstanding] = {}
         self.heads: dict[Block, Outstanding] = {}
         # The lowest block first: a loop settles before anything after it is looked at.
@@ -50,29 +61,35 @@ class _Flow:
         More waits retire more, so a block's end does not grow with its start. Only because a
         loop's head never forgets does the iteration end.
         """
-        is_new = block not in self.heads
-        state = self.heads.setdefault(block, Outstanding()) if block.is_loop_head else Outstanding()
-        grew = [state.absorb(self.ends[each]) for each in block.predecessors if each in self.ends]
+        paths = [self.ends[each] for each in block.predecessors if each in self.ends]
         if not block.is_loop_head:
-            return state
-        return state.copy() if is_new or any(grew) else None
+            return Outstanding.union(paths) if paths else Outstanding()
+        old = self.heads.get(block)
+        self.heads[block] = new = Outstanding.union([old, *paths] if old else paths)
+        is_same = old and old.flying == new.flying and old.in_pipes() == new.in_pipes()
+        return None if is_same else new.copy()
 
     def _visit(self, block: Block, state: Outstanding) -> None:
         history, planner = History(), self.planner
-        is_repeat = block in self.ends
+        may_hoist = block in self.ends and planner.tuned and not self.hoisted
+        draining = _drain_if_crowded(state) if block.steps else []
         for step in block.steps:
+            if step.index in self.call_edges:
+                history = History()
             if step in self.hoisted:
-                self.waits[step] = planner.wait_early(self.hoisted[step], state)
+                self.waits[step] = Waits(wait_for(self.hoisted[step], state))
                 continue
-            if step.loop_entry and is_repeat and planner.tuned and not self.hoisted:
+            if may_hoist and step.loop_entry:
                 self._try_hoisting(step, step.loop_entry, state, history)
             self.waits[step] = planner.plan(step, state, history)
             if step.unit:
                 history.add(step, step.unit)
             else:
                 step.done_at = state.clock
-            if not step.index % 4096:
+            if not step.index % _STEPS_A_REPORT:
                 report_progress(step.index, self.step_count)
+        if draining:
+            self.waits[block.steps[0]].before[:0] = draining
         self.ends[block] = state
 
     def _try_hoisting(self, step: Step, entry: Step, state: Outstanding, history: History) -> None:
@@ -83,14 +100,17 @@ class _Flow:
         assert isinstance(entry.anchor, Instruction)
         if known_trip_count(entry.anchor) in (0, 1):
             return
-        piped = [each for slots in state.piped.values() for slot in slots for each in slot]
         landed = [each for each in state.flying if each.done_at <= entry.done_at]
-        causes = {
-            each for each in piped + landed if each.index < entry.index and depends(step, each)
-        }
+        earlier = (each for each in state.in_pipes() + landed if each.index < entry.index)
+        causes = {each for each in earlier if depends(step, each)}
         if causes:
-            late, early = state.copy(), state.copy(keep=lambda each: each not in causes)
+            late, early = state.copy(), state.copy(without=causes)
             self.planner.plan(step, late, history)
             self.planner.plan(step, early, history)
             if early.clock < late.clock:
                 self.hoistable.setdefault(entry, set()).update(causes)
+
+
+def _drain_if_crowded(state: Outstanding) -> list[Line]:
+    steps = [*state.in_pipes(), *state.flying]
+    return wait_for(set(steps), state) if len(steps) > _CROWD else []

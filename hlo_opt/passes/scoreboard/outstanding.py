@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import chain, zip_longest
+from operator import attrgetter
 
 from hlo_opt.analysis.swsb import MAX_DISTANCE, PIPES, Unit, first_common
 from hlo_opt.passes.scoreboard.encoding import Distance, Line, clipped
@@ -27,7 +29,7 @@ def depends(later: Step, earlier: Step) -> bool:
 class Outstanding:
     """The steps that no wait has covered on some path to here, and an estimate of the time.
 
-    The depths of the pipes and the number of tokens keep it small, whatever the program's size.
+    The depths of the pipes and the number of tokens keep it small, until many paths have joined.
     """
 
     __slots__ = ("clock", "flying", "piped", "read_until", "recent")
@@ -42,31 +44,33 @@ class Outstanding:
         """For each pipe, when the instructions at distance 1, 2, ... finish."""
         self.read_until: dict[Unit, int] = {}
 
-    def copy(self, keep: Callable[[Step], bool] | None = None) -> Outstanding:
-        copy = Outstanding()
-        copy.absorb(self)
-        if keep:
-            copy.flying = {step: flags for step, flags in self.flying.items() if keep(step)}
+    @classmethod
+    def union(cls, paths: Sequence[Outstanding]) -> Outstanding:
+        """What is outstanding on any of `paths`, at the time of the longest."""
+        both, longest = cls(), max(reversed(paths), key=attrgetter("clock"))
+        for pipe in PIPES:
+            ranks = zip_longest(*(path.piped[pipe] for path in paths), fillvalue=())
+            both.piped[pipe] = [tuple(dict.fromkeys(chain(*slots))) for slots in ranks]
+        for path in paths:
+            for step, flags in path.flying.items():
+                both.flying[step] = flags | both.flying.get(step, 0)
+        both.clock, both.read_until = longest.clock, dict(longest.read_until)
+        both.recent = {pipe: times[:] for pipe, times in longest.recent.items()}
+        return both
+
+    def copy(self, without: Container[Step] = ()) -> Outstanding:
+        copy = Outstanding.union([self])
+        if without:
+            copy.flying = {
+                step: flags for step, flags in self.flying.items() if step not in without
+            }
             for pipe, slots in self.piped.items():
-                copy.piped[pipe] = [tuple(filter(keep, slot)) for slot in slots]
+                copy.piped[pipe] = [tuple(x for x in slot if x not in without) for slot in slots]
         return copy
 
-    def absorb(self, other: Outstanding) -> bool:
-        """Add what is outstanding on another path, and say whether any of that was new."""
-        grew = False
-        for pipe, theirs in other.piped.items():
-            ours = self.piped[pipe]
-            ours += [()] * (len(theirs) - len(ours))
-            for at, slot in enumerate(theirs):
-                if slot and len(both := tuple(dict.fromkeys(ours[at] + slot))) > len(ours[at]):
-                    ours[at], grew = both, True
-        for step, flags in other.flying.items():
-            if step not in self.flying or flags & ~self.flying[step]:
-                self.flying[step], grew = flags | self.flying.get(step, 0), True
-        if other.clock >= self.clock:
-            self.clock, self.read_until = other.clock, dict(other.read_until)
-            self.recent = {pipe: times[:] for pipe, times in other.recent.items()}
-        return grew
+    def in_pipes(self) -> list[Step]:
+        """Each step once for every distance at which it may be."""
+        return [step for slots in self.piped.values() for slot in slots for step in slot]
 
     def distances(self, matters: Callable[[Step], bool]) -> list[Distance]:
         """For each pipe, the distance of the nearest step that `matters`."""
@@ -117,8 +121,14 @@ class Outstanding:
         if line.move:
             self._enter_pipe(line.move.pipe, ())
 
-    def start(self, step: Step, unit: Unit) -> None:
-        """Add `step`, whose line has just issued."""
+    def execute(self, step: Step, line: Line) -> None:
+        """Issue `step` with the waits of `line`. Without a unit or a wait, it takes no cycle."""
+        if step.unit or any(line):
+            self.issue(line)
+        if step.unit:
+            self._start(step, step.unit)
+
+    def _start(self, step: Step, unit: Unit) -> None:
         now = self.clock - 1
         if unit.depth:
             self._enter_pipe(unit, (step,))

@@ -9,6 +9,7 @@ from hlo_opt.analysis import swsb
 from hlo_opt.analysis.swsb import Range, Registers, Unit
 from hlo_opt.analysis.trees import Tree, flatten, unflatten
 from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.passes.scoreboard.encoding import NO_TOKEN
 from hlo_opt.passes.scoreboard.joins import copied_leaves, copy_at_joins
 
 
@@ -48,7 +49,7 @@ class Step:
     writes: Registers = ()
     touches: Registers = ()
 
-    token: int = -1
+    token: int = NO_TOKEN
     read_at: int = 0
     """The estimated cycle at which it has read its sources."""
     done_at: int = 0
@@ -80,6 +81,8 @@ class Block:
     successors: list[Block] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     is_loop_head: bool = False
+    tested_loop: Instruction | None = None
+    """The loop whose condition ends here. The successors are then its body and what follows it."""
 
 
 _Walk = Generator[tuple[Computation, list[Tree]], Tree, Tree]
@@ -92,13 +95,14 @@ class Program:
     Unless it `is_allocated`, the module gets its copies at joins here.
     """
 
-    def __init__(self, module: Module, is_allocated: bool, calls_end_blocks: bool) -> None:
+    def __init__(self, module: Module, is_allocated: bool) -> None:
         self.steps: list[Step] = []
         self.blocks = [Block(0, [])]
         self.definitions: dict[Instruction, list[Array | None]] = {}
         """The leaves of each machine instruction and entry parameter."""
+        self.call_edges: set[int] = set()
+        """The indices of the steps just before which a call is entered or left."""
         self._is_allocated = is_allocated
-        self._calls_end_blocks = calls_end_blocks
         self._join_of = {} if is_allocated else copy_at_joins(module)
         self._joined: dict[Instruction, list[Array | None]] = {}
         """The arrays in which the paths of each loop and conditional meet."""
@@ -177,11 +181,9 @@ class Program:
         return trees[computation.root]
 
     def _call(self, call: Instruction, arguments: list[Tree]) -> _Walk:
-        if self._calls_end_blocks:
-            self._start_block(self.blocks[-1])
+        self.call_edges.add(len(self.steps))
         result = yield call.callees[0], arguments
-        if self._calls_end_blocks:
-            self._start_block(self.blocks[-1])
+        self.call_edges.add(len(self.steps))
         return result
 
     def _loop(self, loop: Instruction, arguments: list[Tree]) -> _Walk:
@@ -192,6 +194,7 @@ class Program:
         predicate = yield condition, arguments
         self._add(condition, None, [predicate], [], [])
         test = self.blocks[-1]
+        test.tested_loop = loop
         self._start_block(test)
         self._joined[loop] = flatten(arguments[0])
         yield body, arguments
@@ -208,6 +211,8 @@ class Program:
         for branch, argument in zip(conditional.callees, arguments[1:], strict=True):
             self._start_block(fork)
             results.append((yield branch, [argument]))
+            if not self.blocks[-1].steps and len(self.blocks[-1].predecessors) > 1:
+                self._add(branch, None, [], [], [])  # A place to wait between two joins.
             ends.append(self.blocks[-1])
         self._start_block(*ends)
         return results[0]

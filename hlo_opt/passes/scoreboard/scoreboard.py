@@ -12,17 +12,25 @@ from typing import Annotated, Literal
 
 from hlo_opt.analysis import swsb
 from hlo_opt.analysis.calls import control_computations
+from hlo_opt.analysis.cost import known_trip_count
 from hlo_opt.analysis.synchronization import TOKENS, synchronizing_pass
+from hlo_opt.errors import HloError
 from hlo_opt.ir import TOKEN, Attrs, Computation, FrozenDict, Instruction, Module, Op
 from hlo_opt.passes.calls.unshare import unshare_control_flow
+from hlo_opt.passes.control_flow.trips import trip_count
 from hlo_opt.passes.scoreboard.encoding import Line
 from hlo_opt.passes.scoreboard.flow import find_waits
 from hlo_opt.passes.scoreboard.program import Program, Step, ranges_of
 from hlo_opt.passes.scoreboard.registers import allocate
+from hlo_opt.passes.scoreboard.replay import is_ever_slower, sample_runs
 from hlo_opt.passes.scoreboard.waits import Planner, Waits, wait_after
 from hlo_opt.passes.spec import between
 
 Policy = Literal["tuned", "original", "serial"]
+
+_GUESSED_TRIPS = 2
+_MOST_ON_A_CHANNEL = 1000
+"""Their text grows with the square of their number."""
 
 
 def run(
@@ -52,14 +60,27 @@ def plan(
         swsb.REGISTERS in each.attrs["frontend_attributes"] for each in module.instructions()
     )
     unshare_control_flow(module)
-    program = Program(module, is_allocated, calls_end_blocks=policy == "original")
+    # The copies that the program adds would hide the counters.
+    trips = {each: _trips(each) for each in module.instructions() if each.opcode is Op.WHILE}
+    program = Program(module, is_allocated)
     if not is_allocated:
         allocate(program.steps)
     if policy == "serial":
         return program, {step: wait_after(step, tokens - 1) for step in program.steps}
     for step in program.steps:
         step.bind()
-    return program, find_waits(program, Planner(tokens, workaround, tuned=policy == "tuned"))
+    waits = find_waits(program, Planner(tokens, workaround, tuned=policy == "tuned"))
+    if policy == "tuned" and (runs := sample_runs(program, trips)):
+        original = find_waits(program, Planner(tokens, workaround, tuned=False))
+        if is_ever_slower(waits, original, runs):
+            return program, original
+    return program, waits
+
+
+def _trips(loop: Instruction) -> int:
+    """How often a loop goes round, by its counter or its annotation; or else a guess."""
+    counts = trip_count(loop, most_steps=0), known_trip_count(loop), _GUESSED_TRIPS
+    return next(count for count in counts if count is not None)
 
 
 def _annotate(module: Module, program: Program, plans: dict[Step, Waits]) -> None:
@@ -69,7 +90,7 @@ def _annotate(module: Module, program: Program, plans: dict[Step, Waits]) -> Non
     for step, waits in plans.items():
         lines = waits.before
         if step.unit:
-            carried[step.anchor] = waits.own.waits(step.token)
+            carried[step.anchor] = waits.own.waits(waits.token)
         elif any(waits.own):
             lines = [*lines, waits.own]
         if lines:
@@ -93,7 +114,10 @@ def _make_host_transfers_identical(module: Module) -> None:
     for each in module.instructions():
         if (each.opcode is Op.SEND or each.opcode is Op.RECV) and each.attrs["is_host_transfer"]:
             channels.setdefault(each.attrs["channel_id"], []).append(each)
-    for transfers in channels.values():
+    for channel, transfers in channels.items():
+        if len(transfers) > _MOST_ON_A_CHANNEL:
+            message = f"channel {channel} has more than the limit of {_MOST_ON_A_CHANNEL:,}"
+            raise HloError(f"{message} host transfers", transfers[0].position)
         if len(transfers) > 1:
             marks = {}
             for key in (swsb.WAITS, swsb.REGISTERS):

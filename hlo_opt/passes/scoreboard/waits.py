@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import partial
 
 from hlo_opt.analysis.swsb import MEMORY, NETWORK, first_common
-from hlo_opt.passes.scoreboard.encoding import Distance, Line, merged, syncs_for, with_distances
+from hlo_opt.passes.scoreboard.encoding import (
+    NO_TOKEN,
+    Distance,
+    Line,
+    merged,
+    syncs_for,
+    with_distances,
+)
 from hlo_opt.passes.scoreboard.outstanding import EXPOSED, UNREAD, Outstanding, depends
 from hlo_opt.passes.scoreboard.program import Step
 from hlo_opt.passes.scoreboard.workaround import History, Remedy, Rule, Workaround
@@ -19,6 +26,8 @@ class Waits:
 
     before: list[Line] = field(default_factory=list)
     own: Line = Line()  # noqa: RUF009 - a Line is immutable
+    token: int = NO_TOKEN
+    """The one that the step sets."""
     after: Line | None = None
     rules: tuple[Rule, ...] = ()
     """The rules of the workaround that it took."""
@@ -50,7 +59,7 @@ class Planner:
         if self.tuned and needs.overwritten:
             self._prefer_dst_of_the_finished(step, needs, state, history)
         if unit and not unit.depth:
-            if step.token < 0:
+            if step.token == NO_TOKEN:
                 step.token = self._choose_token(needs.dst, state)
                 self._last_holder[step.token] = step.index
             needs.dst.add(step.token)
@@ -59,17 +68,8 @@ class Planner:
         if needs.overwritten:
             self._work_around(step, needs, state, history)
         waits = self._encode(step, needs, state)
-        if unit:
-            state.start(step, unit)
+        state.execute(step, waits.own)
         return waits
-
-    def wait_early(self, steps: Collection[Step], state: Outstanding) -> Waits:
-        """Syncs for `steps`, to stand before a loop whose first iteration alone needs them."""
-        tokens = {step.token for step in steps if step in state.flying}
-        lines = with_distances(syncs_for((), tokens), state.distances(steps.__contains__))
-        for line in lines:
-            state.issue(line)
-        return Waits(lines)
 
     def _token_needs(self, step: Step, state: Outstanding) -> _Needs:
         needs = _Needs(set(), set(), [])
@@ -146,7 +146,7 @@ class Planner:
         needs.moves += moves
 
     def _encode(self, step: Step, needs: _Needs, state: Outstanding) -> Waits:
-        """Spread the waits over syncs, moves and the step itself, and issue them all."""
+        """Spread the waits over syncs, moves and the step itself, and issue all before the step."""
         unit, moves = step.unit, needs.moves
         src = needs.src - needs.dst - {token for move in moves for token in move.src}
         dst = needs.dst
@@ -156,21 +156,28 @@ class Planner:
         elif src or dst:
             own = self._kept_wait(src, dst, state)
         before = syncs_for(src.difference(own.src), dst.difference(own.dst)) if src or dst else []
-        matters = partial(depends, step)
         if moves:
-            before += moves
-            for line in before:
-                state.issue(line)
-            pipes = {line.move.pipe for line in moves if line.move} - {unit}
-            distances = [each for each in state.distances(matters) if each.pipe not in pipes]
-            own = own._replace(distance=merged(distances + [Distance(pipe, 1) for pipe in pipes]))
+            before, distance = self._issue_moves(step, before, moves, state)
+            own = own._replace(distance=distance)
         else:
-            *before, own = self._place_distances(before, own, state.distances(matters), state)
+            distances = state.distances(partial(depends, step))
+            *before, own = self._place_distances(before, own, distances, state)
             for line in before:
                 state.issue(line)
-        if unit or any(own):
-            state.issue(own)
-        return Waits(before, own, None, needs.rules)
+        return Waits(before, own, step.token, rules=needs.rules)
+
+    def _issue_moves(
+        self, step: Step, syncs: list[Line], moves: list[Line], state: Outstanding
+    ) -> tuple[list[Line], Distance | None]:
+        """All that stands before `step`, and the distance that is then left for it to wait at."""
+        matters = partial(depends, step)
+        pipes = {line.move.pipe for line in moves if line.move} - {step.unit}
+        if self.tuned and not pipes:  # Merged into `A@n`, distances would wait for the moves too.
+            syncs = with_distances(syncs, _soonest_first(state.distances(matters), state)[:-1])
+        for line in syncs + moves:
+            state.issue(line)
+        distances = [each for each in state.distances(matters) if each.pipe not in pipes]
+        return syncs + moves, merged(distances + [Distance(pipe, 1) for pipe in pipes])
 
     def _kept_wait(self, src: set[int], dst: set[int], state: Outstanding) -> Line:
         """The token wait that stays on an in-order instruction."""
@@ -186,9 +193,13 @@ class Planner:
         together = [*syncs, Line(merged(distances), own.src, own.dst)]
         if not self.tuned or len(distances) < 2:
             return together
-        *others, last = sorted(distances, key=lambda each: state.ready_at(Line(each)))
+        *others, last = _soonest_first(distances, state)
         apart = [*with_distances(syncs, others), own._replace(distance=last)]
         return min(together, apart, key=state.end_of)
+
+
+def _soonest_first(distances: list[Distance], state: Outstanding) -> list[Distance]:
+    return sorted(distances, key=lambda each: state.ready_at(Line(each)))
 
 
 def _is_slower_than_dst(remedy: Remedy, send: Step, writer: Step, state: Outstanding) -> bool:
@@ -216,11 +227,19 @@ def _shelter_behind(safe: list[Step], state: Outstanding, history: History) -> N
                     state.flying[older] &= ~EXPOSED
 
 
+def wait_for(steps: Container[Step], state: Outstanding) -> list[Line]:
+    """Syncs after which `steps` have finished. `state` moves on to just after them."""
+    tokens = {step.token for step in state.flying if step in steps}
+    lines = with_distances(syncs_for((), tokens), state.distances(steps.__contains__))
+    for line in lines:
+        state.issue(line)
+    return lines
+
+
 def wait_after(step: Step, token: int) -> Waits:
     """The policy `serial`: every machine instruction is waited for at once."""
     if step.unit is None:
         return Waits()
     if step.unit.depth:
         return Waits(after=Line(Distance(step.unit, 1)))
-    step.token = token
-    return Waits(after=Line(dst=(token,)))
+    return Waits(token=token, after=Line(dst=(token,)))

@@ -86,6 +86,9 @@ def test_transfers_of_one_host_channel_stay_identical(optimize):
       ROOT all = ((f32[8], token[]), (f32[8], token[])) tuple(d0, d1)
     }}"""
     assert marks(find(optimize(PASS, text), "r1"))["swsb_reg"] == "r0: r0 - -; r1: r1 - -"
+    crowded = "\n".join(pair.format(number, host) for number in range(1001))
+    with pytest.raises(hlo_opt.HloError, match="channel 1 has more than the limit of 1,000"):
+        hlo_opt.optimize(f"ENTRY main {{ t = token[] after-all()\n {crowded} }}", PASS)
 
 
 @pytest.mark.parametrize(

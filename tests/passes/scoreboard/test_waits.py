@@ -1,8 +1,13 @@
 import pytest
+from hypothesis import example as including
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import hlo_opt
+from hlo_opt.passes.scoreboard import flow
 from hlo_opt.simulate import simulate
-from tests.synchronization.support import allocated, example, waits
+from tests.synchronization.programs import program
+from tests.synchronization.support import allocated, example, transformed, verdicts, waits
 
 ORIGINAL = "software-scoreboard{policy=original}"
 TUNED = "software-scoreboard"
@@ -114,6 +119,46 @@ def test_tuned_waits_before_a_loop_for_what_only_its_first_trip_needs(optimize):
     assert waits(original)["x.sync0"] == "sync.nop $30.dst" and "x.sync0" not in waits(tuned)
     assert waits(tuned)["w.sync0"] == "sync.allwr $30 $31"
     assert cycles(tuned) < cycles(original)
+
+
+def test_tuned_keeps_other_distances_from_waiting_for_its_moves(optimize):
+    text = allocated(
+        "p = f32[32] parameter(0) | r0-1",
+        "q = f32[32] parameter(1) | r2-3",
+        "s = (f32[32], f32[32], u32[]) copy-start(p) | r4-5 - -",
+        "n = s32[32] convert(p) | r6-7",
+        "f = f32[32] abs(q) | r8-9",
+        "w = f32[32] sqrt(f) | r0-1",
+        "d = f32[32] copy-done(s)",
+    )
+    found = waits(optimize(TUNED, text))
+    assert (found["w.sync0"], found["w.mov2"], found["w"]) == ("sync.nop I@1", "mov.M r0", "F@1")
+
+
+@settings(max_examples=15)
+@including(seed=25, tokens=32)
+@including(seed=12, tokens=3)
+@given(seed=st.integers(0, 10**6), tokens=st.sampled_from([3, 32]))
+def test_tuned_is_no_slower_than_original_on_a_short_program(seed, tokens):
+    tuned, original = (
+        transformed(f"{TUNED}{{policy={policy}, tokens={tokens}}}", program(seed, length=10))
+        for policy in ("tuned", "original")
+    )
+    assert cycles(tuned) <= cycles(original)
+
+
+@pytest.mark.parametrize("passes", [TUNED, ORIGINAL])
+def test_what_many_branches_leave_behind_is_waited_for(monkeypatch, passes):
+    monkeypatch.setattr(flow, "_CROWD", 4)
+    branches = "conditional(p, x, x), true_computation=busy, false_computation=idle"
+    row = "\n".join(f"c{n} = () {branches}" for n in range(8))
+    text = f"""
+    busy {{ x = f32[4] parameter(0)\n y = f32[4] sqrt(x)\n r = () tuple() }}
+    idle {{ x = f32[4] parameter(0)\n r = () tuple() }}
+    ENTRY main {{ p = pred[] parameter(0)\n x = f32[4] parameter(1)\n {row} }}"""
+    assert "sync.nop M@1" in waits(transformed(passes, text)).values()
+    for seed in range(4):
+        assert verdicts(transformed(passes, program(seed))) == {"clean"}
 
 
 @pytest.mark.parametrize("option", ["tokens=0", "tokens=33", "policy=fast", "pvc-war-wa=maybe"])
