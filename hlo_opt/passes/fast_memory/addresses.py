@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 _MOST_HOPS = 100
 """A search that has skipped this many taken ranges goes on above all of them."""
 
 _MOST_HOLES = 8
+"""How many holes best fit chooses among."""
 
 
 class Part(NamedTuple):
@@ -24,6 +27,9 @@ class Part(NamedTuple):
 Taken = list[int]
 """The ends of address ranges that do not touch, in order."""
 
+Obstacles = list[tuple[Taken, int, int]]
+"""Ranges to keep clear of, each with the shift and the size of the part that meets them."""
+
 
 class Addresses:
     """A binary tree over the slots. Node 1 is all of them, and node n has children 2n and 2n+1."""
@@ -31,16 +37,17 @@ class Addresses:
     def __init__(self, length: int, capacity: int) -> None:
         self.capacity = capacity
         self._leaves = 1 << length.bit_length()
-        self._throughout: dict[int, Taken] = {}
-        self._sometime: dict[int, Taken] = {}
+        self._throughout = defaultdict[int, Taken](list)
+        """What is taken in all the slots of a node."""
+        self._sometime = defaultdict[int, Taken](list)
         """What is taken in the node or below it."""
 
     def take(self, parts: Sequence[Part], offset: int) -> None:
         for shift, size, first, last in parts:
             low, high = offset + shift, offset + shift + size
             for node in self._nodes(first, last):
-                _insert(self._throughout.setdefault(node, []), low, high)
-                while node and _insert(self._sometime.setdefault(node, []), low, high):
+                _insert(self._throughout[node], low, high)
+                while node and _insert(self._sometime[node], low, high):
                     node >>= 1
 
     def is_free(self, parts: Sequence[Part], offset: int) -> bool:
@@ -49,32 +56,18 @@ class Addresses:
 
     def first_fit(self, parts: Sequence[Part]) -> int | None:
         """The lowest offset at which all the parts are free."""
-        return next((offset for offset, _ in self._holes(parts)), None)
+        return next(_free_offsets(self._obstacles(parts), self._highest(parts)), None)
 
     def best_fit(self, parts: Sequence[Part]) -> int | None:
         """The offset that leaves the least room above it, among the lowest few."""
-        holes = zip(self._holes(parts), range(_MOST_HOLES), strict=False)
-        return min(((slack, offset) for (offset, slack), _ in holes), default=(0, None))[1]
+        obstacles, highest = self._obstacles(parts), self._highest(parts)
+        offsets = islice(_free_offsets(obstacles, highest), _MOST_HOLES)
+        return min(offsets, key=lambda at: _hole_end(obstacles, at, highest) - at, default=None)
 
-    def _holes(self, parts: Sequence[Part]) -> Iterator[tuple[int, int]]:
-        """Each offset at which the parts fit, with how much higher they could go."""
-        obstacles = self._obstacles(parts)
-        highest = self.capacity - max(part.shift + part.size for part in parts)
-        offset = hops = 0
-        while offset <= highest:
-            skipped = _skip(obstacles, offset)
-            if skipped == offset:
-                slack = highest - offset
-                for taken, shift, size in obstacles:
-                    if (at := bisect_right(taken, offset + shift)) < len(taken):
-                        slack = min(slack, taken[at] - offset - shift - size)
-                yield offset, slack
-                skipped += slack + 1
-            offset, hops = skipped, hops + 1
-            if hops == _MOST_HOPS:
-                offset = max(offset, *(taken[-1] - shift for taken, shift, _ in obstacles))
+    def _highest(self, parts: Sequence[Part]) -> int:
+        return self.capacity - max([shift + size for shift, size, _, _ in parts])
 
-    def _obstacles(self, parts: Sequence[Part]) -> list[tuple[Taken, int, int]]:
+    def _obstacles(self, parts: Sequence[Part]) -> Obstacles:
         throughout, sometime = self._throughout, self._sometime
         found = []
         for shift, size, first, last in parts:
@@ -103,7 +96,28 @@ class Addresses:
         return nodes
 
 
-def _skip(obstacles: list[tuple[Taken, int, int]], offset: int) -> int:
+def _free_offsets(obstacles: Obstacles, highest: int) -> Iterator[int]:
+    """The lowest offset of each hole."""
+    offset = hops = 0
+    while offset <= highest:
+        skipped = _skip(obstacles, offset)
+        if skipped == offset:
+            yield offset
+            skipped = _hole_end(obstacles, offset, highest) + 1
+        offset, hops = skipped, hops + 1
+        if hops == _MOST_HOPS:
+            offset = max(offset, *(taken[-1] - shift for taken, shift, _ in obstacles))
+
+
+def _hole_end(obstacles: Obstacles, offset: int, highest: int) -> int:
+    """How high the parts could slide from a free offset."""
+    for taken, shift, size in obstacles:
+        if (at := bisect_right(taken, offset + shift)) < len(taken):
+            highest = min(highest, taken[at] - shift - size)
+    return highest
+
+
+def _skip(obstacles: Obstacles, offset: int) -> int:
     """`offset` if it is free, or else a higher one with none free in between."""
     for taken, shift, size in obstacles:
         at = bisect_right(taken, offset + shift)
@@ -116,9 +130,12 @@ def _skip(obstacles: list[tuple[Taken, int, int]], offset: int) -> int:
 
 def _insert(taken: Taken, low: int, high: int) -> bool:
     """Add a range, and say whether any of it is new."""
-    left, right = bisect_left(taken, low), bisect_right(taken, high)
-    ends = [low] * (1 - left % 2) + [high] * (1 - right % 2)
-    if taken[left:right] == ends:
+    left = bisect_right(taken, low)
+    if left & 1 and taken[left] >= high:
         return False
-    taken[left:right] = ends
+    if left and taken[left - 1] == low:
+        left -= 1
+    # An end that falls into a range, or touches one, is an end no longer.
+    right = bisect_right(taken, high, left)
+    taken[left:right] = (low, high)[left & 1 : 2 - (right & 1)]
     return True

@@ -15,7 +15,7 @@ from hlo_opt.analysis.hardware import DEFAULT_TARGET, TargetOption, load_target
 from hlo_opt.analysis.placement_report import PASS_NAME, Allocation, Placement
 from hlo_opt.errors import UsageError
 from hlo_opt.files import write_text
-from hlo_opt.ir import CONTROL_FLOW, Module, Op, post_order
+from hlo_opt.ir import CONTROL_FLOW, Index, Instruction, Module, Op, post_order
 from hlo_opt.passes.calls.unshare import unshare_control_flow
 from hlo_opt.passes.fast_memory import contest, greedy, propagation
 from hlo_opt.passes.fast_memory.emit import Offsets, emit
@@ -109,7 +109,7 @@ def _prepare(module: Module) -> Module | None:
 
 
 def _allocations(module: Module, offsets: Offsets) -> list[Allocation]:
-    by_maker: dict[object, list[tuple[tuple[int, ...], int]]] = {}
+    by_maker: dict[Instruction, list[tuple[Index, int]]] = {}
     for (maker, index), offset in offsets.items():
         by_maker.setdefault(maker, []).append((index, offset))
     return [

@@ -20,22 +20,32 @@ _STEPS = 100_000
 _MOST_SEARCHES = 24
 _REPACKINGS = 4
 
+_SCARCE_FROM = 0.9
+_LEAST_PRICE = 0.01
+"""A byte costs this, until the demand in its slot passes that share of the capacity."""
+
 
 def place(problem: Problem, effort: float, repack: bool) -> list[Stay]:
     """The stays, with offsets. They are never estimated slower than those of `greedy`."""
     return _Contest(problem, effort, repack).run()
 
 
+def _prices(problem: Problem) -> list[float]:
+    """The running sum of what a byte costs in each slot."""
+    shares = (each / max(problem.limits.capacity, 1) for each in problem.demand)
+    return [0.0, *accumulate(min(max(each - _SCARCE_FROM, _LEAST_PRICE), 1) for each in shares)]
+
+
 class _Contest:
     def __init__(self, problem: Problem, effort: float, repack: bool) -> None:
         self.problem = problem
-        self.budget = _STEPS * effort
+        self.budget = max(_STEPS * effort, 1)
         self.searches = max(round(_MOST_SEARCHES * effort), 1)
         self.packings = 1 + _REPACKINGS * repack
         self.steps = 0
         self.best: list[Stay] = []
         self.seconds = float("inf")
-        self.best_taste: Taste | None = None
+        self.best_taste = Taste(_prices(problem))
         self.is_crowded = False
 
     def run(self) -> list[Stay]:
@@ -57,24 +67,21 @@ class _Contest:
         return self.best
 
     def _tastes(self) -> Iterator[Taste]:
-        problem = self.problem
-        capacity = problem.limits.capacity
-        scarcity = [min(max(each / capacity - 0.9, 0.01), 1) for each in problem.demand()]
-        prices = [0.0, *accumulate(scarcity)]
-        yield Taste(prices, 0.1)
-        yield Taste(prices, 0.5, may_overwrite=False)
-        yield Taste(prices, 0.01)
+        """Three of all kinds; then, if memory was short, variations on the best so far."""
+        usual = self.best_taste
+        yield usual
+        yield usual._replace(idle_worth=0.5, may_overwrite=False)
+        yield usual._replace(idle_worth=0.01)
         if not self.is_crowded:
             return
         for power in (0.5, 0):
-            yield (self.best_taste or Taste(prices, 0.1))._replace(size_power=power)
-        random, lives = Random(0), problem.open_lives()
+            yield self.best_taste._replace(size_power=power)
+        random, lives = Random(0), self.problem.open_lives()
         while True:
-            taste = self.best_taste or Taste(prices, 0.1)
-            favour = dict(taste.favour)
+            favour = dict(self.best_taste.favour)
             for life in random.sample(lives, (len(lives) + 3) // 4):
                 favour[life] = random.choice((0.1, 0.5, 2, 10))
-            yield taste._replace(favour=favour)
+            yield self.best_taste._replace(favour=favour)
 
     def _seconds(self, stays: list[Stay]) -> float:
         everything = self.problem.resident + stays
@@ -90,16 +97,20 @@ class _Contest:
         return is_better
 
     def _finish(self, stays: list[Stay]) -> bool:
+        """Time and pack what a search chose, and say whether that is the best so far."""
         timings = [retime(self.problem, stays), stays]
         seconds = list(map(self._seconds, timings))
+        packed = packings(self.problem, timings[seconds[1] < seconds[0]])
         has_won = False
-        for packing in islice(
-            packings(self.problem, timings[seconds[1] < seconds[0]]), self.packings
-        ):
+        for _ in range(self.packings):
+            self.steps += 2 * len(stays)
+            # Packing only takes away, so what is too slow before it is not worth the work.
+            if min(seconds) >= self.seconds * (1 - 1e-6):
+                break
+            packing = next(packed)
             has_won |= self._enter(packing.stays)
             self.is_crowded |= bool(packing.misfits)
-            self.steps += 2 * len(stays)
-            if min(seconds) >= self.seconds * (1 - 1e-6) or self.steps > self.budget:
+            if not packing.misfits or self.steps > self.budget:
                 break
         return has_won
 

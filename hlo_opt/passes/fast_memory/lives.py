@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from hlo_opt.analysis.buffers import Buffer, Dataflow, Value
 from hlo_opt.analysis.calls import arguments
 from hlo_opt.analysis.in_place import Place, in_place_pairs, may_reuse
+from hlo_opt.analysis.spans import aligned
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import ASYNC_OPS, CONTROL_FLOW, DONE_OF, Computation, Instruction, Op
 from hlo_opt.passes.fast_memory.timeline import SLOTLESS, Timeline
@@ -95,10 +96,6 @@ Run = tuple[Life, int, int]
 """A life, and the first and last of the accesses that one stay in fast memory serves."""
 
 
-def aligned(size: int, alignment: int) -> int:
-    return size + -size % alignment
-
-
 class Lives:
     """`of` has the lives by value, and `accesses` all their accesses by id."""
 
@@ -109,6 +106,11 @@ class Lives:
         self.last_read: dict[Value, int] = {}
         """For every value that is read or returned, with or without a life."""
         self._find_last_reads()
+        self.donated = {
+            flow.value(flow.module.entry.parameters[alias.operand], alias.operand_index)
+            for alias in flow.module.attrs["input_output_alias"]
+        }
+        """The arguments that results are written over."""
         barred = set(self._barred())
         for buffer in flow.buffers:
             size = aligned(buffer.bytes, alignment)
@@ -148,6 +150,10 @@ class Lives:
                     yield value, result
                     break
 
+    def is_argument(self, value: Value) -> bool:
+        is_parameter = value.instruction.opcode is Op.PARAMETER
+        return is_parameter and value.computation is self.flow.module.entry
+
     def made_at(self, value: Value) -> int:
         """The slot of its definition. Parameters and constants are there from the beginning."""
         slot = self.timeline.slot.get(value.instruction)
@@ -178,14 +184,8 @@ class Lives:
                 if _bars_its_arrays(each):
                     for holder in (each, *each.operands):
                         yield from (value.buffer for value in flow.leaves(holder))
-        entry = flow.module.entry
-        given_up = {
-            flow.value(entry.parameters[alias.operand], alias.operand_index)
-            for alias in flow.module.attrs["input_output_alias"]
-        }
-        for value in flow.destroyed:
-            is_argument = value.instruction.opcode is Op.PARAMETER and value.computation is entry
-            if value.instruction.opcode is Op.CONSTANT or (is_argument and value not in given_up):
+        for value in flow.destroyed - self.donated:
+            if self.is_argument(value) or value.instruction.opcode is Op.CONSTANT:
                 yield value.buffer
 
     def _is_movable(self, buffer: Buffer) -> bool:
@@ -208,9 +208,8 @@ class Lives:
         seconds = value.shape.bytes / timeline.target.bandwidth
         life = self.of[value] = Life(value, size, seconds, timeline.weight[slot])
         life.ready = slot + 1
-        is_argument = maker.opcode is Op.PARAMETER and value.computation is self.flow.module.entry
         definition = Access(life, None, slot, slot)
-        definition.is_fixed = is_argument or maker.opcode is Op.CONSTANT
+        definition.is_fixed = self.is_argument(value) or maker.opcode is Op.CONSTANT
         if maker.opcode in SLOTLESS and maker.control_predecessors:
             definition.is_fixed, life.ready = True, timeline.gap[maker]
 

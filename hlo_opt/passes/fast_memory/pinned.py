@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import Buffer, Value
 from hlo_opt.analysis.hardware import FAST_SPACE
+from hlo_opt.analysis.spans import Span, aligned, merged
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Op
 from hlo_opt.passes.fast_memory.addresses import Addresses, Part
-from hlo_opt.passes.fast_memory.lives import Lives, aligned
-from hlo_opt.passes.fast_memory.profile import Span, merged
+from hlo_opt.passes.fast_memory.lives import Lives
 
 _ATTEMPTS = 8
+"""How many packings are tried from each first order."""
 
 Group = dict[Buffer, int]
 """Buffers that lie together, each with where it begins among them."""
@@ -50,7 +51,8 @@ def pin(lives: Lives, capacity: int, alignment: int) -> Pinned:
     value = next(iter(misfit[0])).values[-1]
     raise HloError(
         f"'{value.instruction.name}' is marked S({FAST_SPACE}), but no room was found for its"
-        f" {value.shape.bytes} bytes in {capacity} of fast memory, beside the others that are",
+        f" {value.shape.bytes} bytes in {capacity} of fast memory, beside the others that are;"
+        " give a larger capacity, or the target that it was compiled for",
         value.instruction.position,
     )
 
@@ -106,8 +108,6 @@ def _parts(lives: Lives, group: Group, alignment: int) -> list[Part]:
 def _spans(lives: Lives, buffer: Buffer) -> Iterator[Span]:
     for value in buffer.values:
         if value.computation in lives.timeline.gaps:
-            opcode = value.instruction.opcode
-            is_argument = opcode is Op.PARAMETER and value.computation is lives.flow.module.entry
-            if is_argument or opcode is Op.CONSTANT:
+            if lives.is_argument(value) or value.instruction.opcode is Op.CONSTANT:
                 yield 0, len(lives.timeline) - 1
             yield lives.made_at(value), lives.needed_until(value)

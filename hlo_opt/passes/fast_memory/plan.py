@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from operator import mul
-from typing import Any
+from dataclasses import dataclass, field
+from operator import itemgetter, mul
 
+from hlo_opt.analysis.spans import merged
 from hlo_opt.ir import Instruction
 from hlo_opt.passes.fast_memory.addresses import Part
 from hlo_opt.passes.fast_memory.lives import Access, Life, Run
-from hlo_opt.passes.fast_memory.profile import merged
 from hlo_opt.passes.fast_memory.timeline import Timeline
 
 
@@ -23,6 +22,9 @@ class Transfer:
     seconds: float
     rank: float = 0
 
+    def copy(self) -> Transfer:
+        return Transfer(self.start, self.done, self.seconds, self.rank)
+
 
 @dataclass(eq=False, slots=True)
 class Stay:
@@ -32,7 +34,7 @@ class Stay:
     first: int
     last: int
     fetches: list[Transfer] = field(default_factory=list)
-    """None if it is made there, and several if it comes in equal pieces."""
+    """Empty if it is made there, and several if it comes in equal pieces."""
     eviction: Transfer | None = None
     offset: int = -1
     ready: int = 0
@@ -63,8 +65,20 @@ class Stay:
         return [Part(n * size, size, each.start, end) for n, each in enumerate(self.fetches)]
 
     def copy(self) -> Stay:
-        eviction = self.eviction and replace(self.eviction)
-        return replace(self, fetches=[replace(each) for each in self.fetches], eviction=eviction)
+        """One whose offset and transfers can be changed. `dataclasses.replace` is too slow."""
+        return Stay(
+            self.life,
+            self.first,
+            self.last,
+            [each.copy() for each in self.fetches],
+            self.eviction and self.eviction.copy(),
+            self.offset,
+            self.ready,
+            self.takes_over,
+            self.replaces,
+            self.is_resident,
+            self.refill,
+        )
 
 
 def bare_stay(run: Run) -> Stay:
@@ -86,11 +100,11 @@ Chunk = list[Stay]
 def chunks_of(stays: list[Stay]) -> list[Chunk]:
     """Group the stays by the ties of their accesses, and by what they take over."""
     heirs = {stay.life.accesses[0].twin for stay in stays if stay.takes_over}
-    links: dict[object, list[Stay]] = {}
-    keys: dict[Stay, list[object]] = {}
+    links: dict[Access | None, list[Stay]] = {}
+    keys: dict[Stay, list[Access | None]] = {}
     for stay in stays:
         accesses = stay.accesses
-        own: list[object] = [each.tie[0] for each in accesses if each.tie]
+        own: list[Access | None] = [each.tie[0] for each in accesses if each.tie]
         own += [accesses[0].twin] * stay.takes_over + [accesses[-1]] * (accesses[-1] in heirs)
         keys[stay] = own
         for key in own:
@@ -119,22 +133,25 @@ def parts_of(chunk: Chunk) -> list[Part]:
     return [Part(*place, *span) for place, each in spans.items() for span in merged(each)]
 
 
+_EventKey = tuple[int, bool, int, tuple[float, int, int], int]
+
+
 def in_order(stays: Iterable[Stay]) -> dict[int, list[tuple[bool, Transfer, Stay]]]:
     """What happens in each gap: (whether it is the start, the transfer, its stay).
 
     Evictions come first, since they free memory. Of each kind, those under way end before others
     begin, so that no more are in flight than have to be.
     """
-    keyed: list[tuple[tuple[Any, ...], bool, Transfer, Stay]] = []
+    keyed: list[tuple[_EventKey, bool, Transfer, Stay]] = []
     for stay in stays:
         for transfer in transfers_of(stay):
-            kind = transfer is not stay.eviction
+            is_fetch = transfer is not stay.eviction
             start, done, number = transfer.start, transfer.done, len(keyed)
             rest = transfer.rank, done, number
-            keyed.append(((start, kind, 1 + (start < done), rest, 0), True, transfer, stay))
-            keyed.append(((done, kind, start == done, rest, 1), False, transfer, stay))
+            keyed.append(((start, is_fetch, 1 + (start < done), rest, 0), True, transfer, stay))
+            keyed.append(((done, is_fetch, start == done, rest, 1), False, transfer, stay))
     events: dict[int, list[tuple[bool, Transfer, Stay]]] = {}
-    for key, is_start, transfer, stay in sorted(keyed, key=lambda each: each[0]):
+    for key, is_start, transfer, stay in sorted(keyed, key=itemgetter(0)):
         events.setdefault(key[0], []).append((is_start, transfer, stay))
     return events
 

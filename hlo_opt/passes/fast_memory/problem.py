@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.analysis.hardware import Target
+from hlo_opt.analysis.spans import totals
 from hlo_opt.analysis.transfers import transfer_of
 from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.fast_memory.addresses import Addresses
 from hlo_opt.passes.fast_memory.lives import Life, Lives
 from hlo_opt.passes.fast_memory.pinned import pin
 from hlo_opt.passes.fast_memory.plan import Chunk, Stay, parts_of
-from hlo_opt.passes.fast_memory.profile import Profile, totals
+from hlo_opt.passes.fast_memory.profile import Profile
 from hlo_opt.passes.fast_memory.timeline import Timeline
 from hlo_opt.passes.spec import Size
 
@@ -73,6 +75,7 @@ class Problem:
         loads = (part[1:] for parts in groups for part in parts)
         return Profile(totals(len(self.timeline), loads), self.limits.capacity)
 
+    @cached_property
     def demand(self) -> list[int]:
         """The bytes in each slot if every array that may be in fast memory always were."""
         lives = self.lives.of.values()

@@ -3,31 +3,6 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
-from itertools import accumulate
-
-Span = tuple[int, int]
-"""The first and the last of some slots."""
-
-
-def merged(spans: Iterable[Span]) -> list[Span]:
-    """The same slots as spans that do not touch, in order."""
-    union: list[Span] = []
-    for first, last in sorted(spans):
-        if union and first <= union[-1][1] + 1:
-            union[-1] = union[-1][0], max(last, union[-1][1])
-        else:
-            union.append((first, last))
-    return union
-
-
-def totals(length: int, loads: Iterable[tuple[int, int, int]]) -> list[int]:
-    """For each slot, the sum of the sizes of the (size, first, last) that cover it."""
-    steps = [0] * (length + 1)
-    for size, first, last in loads:
-        steps[first] += size
-        steps[last + 1] -= size
-    return list(accumulate(steps[:-1]))
 
 
 class Profile:

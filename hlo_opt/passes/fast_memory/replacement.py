@@ -51,7 +51,7 @@ def _only_moves(move: Instruction) -> bool:
 
 def waits_for(instruction: Instruction) -> list[Instruction]:
     """What must be over before an instruction runs. A transfer is over only at its done."""
-    return [*instruction.operands, *instruction.control_predecessors]
+    return instruction.predecessors
 
 
 class _Replacer:

@@ -12,11 +12,11 @@ from heapq import heapify, heappop, heappush
 from itertools import pairwise
 from typing import NamedTuple
 
+from hlo_opt.analysis.spans import Span, merged
 from hlo_opt.passes.fast_memory.ledger import Claim, Ledger, Window
 from hlo_opt.passes.fast_memory.lives import Access, Life, Run, tied_placements
 from hlo_opt.passes.fast_memory.plan import Stay, Transfer, slot_times
 from hlo_opt.passes.fast_memory.problem import Problem
-from hlo_opt.passes.fast_memory.profile import Span, merged
 
 _NEAR = 4
 """How many accesses a stay may take in at once to reach the definition or the last use."""
@@ -36,9 +36,10 @@ class Taste(NamedTuple):
 
     prices: list[float]
     """The running sum of what a byte costs in each slot."""
-    idle_worth: float
+    idle_worth: float = 0.1
     """What a second of idle bus is worth, in seconds."""
     size_power: float = 1
+    """The power of its size by which the worth of an array is divided."""
     may_overwrite: bool = True
     """Whether a result takes the place of a dying operand. That saves room but binds offsets."""
     favour: dict[Life, float] = {}  # noqa: RUF012

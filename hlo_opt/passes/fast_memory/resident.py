@@ -20,13 +20,9 @@ def keep_a_weight(problem: Problem) -> None:
     if problem.limits.prefetches == 0:
         return
     lives = [problem.lives.of[each] for each in flow.parameters(entry) if each in problem.lives.of]
-    aliased = {
-        flow.value(entry.parameters[alias.operand], alias.operand_index)
-        for alias in problem.module.attrs["input_output_alias"]
-    }
     addresses = problem.addresses()
     for life in sorted(lives, key=lambda life: -life.size):
-        if life.value in aliased or not _looks_like_a_weight(life):
+        if life.value in problem.lives.donated or not _looks_like_a_weight(life):
             continue
         if runs := closure(*life.accesses[1:]):
             chunk = list(map(bare_stay, runs))
@@ -67,7 +63,7 @@ def _schedule(problem: Problem, chunk: Chunk) -> list[Part]:
     freed = stay.end + 1
     refill = max(timeline.gap_ahead(entry, leaving, life.seconds), freed)
     is_early = timeline.elapsed[freed] < _NEEDED_SHARE * timeline.elapsed[leaving]
-    if is_early and refill > freed and max(problem.demand()) > problem.limits.capacity:
+    if is_early and refill > freed and max(problem.demand) > problem.limits.capacity:
         stay.refill = Transfer(refill, leaving, life.seconds)
         return [Part(0, life.size, 0, stay.end), Part(0, life.size, refill, leaving)]
     return [Part(0, life.size, 0, leaving)]

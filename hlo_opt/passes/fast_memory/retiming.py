@@ -11,6 +11,7 @@ from bisect import bisect_right
 from itertools import accumulate
 from typing import NamedTuple
 
+from hlo_opt.ir import Computation
 from hlo_opt.passes.fast_memory.forms import piece_of
 from hlo_opt.passes.fast_memory.ledger import Ledger
 from hlo_opt.passes.fast_memory.plan import Stay, Transfer, chunks_of, slot_times
@@ -23,6 +24,8 @@ _HOLES = 8
 """How many stretches of idle time that were passed over are remembered."""
 
 _LEAST_PIECE = 4096
+"""In bytes."""
+
 _WORTH_SLICING = 0.1
 """The share of a transfer that slicing has to hide besides."""
 
@@ -181,7 +184,7 @@ def covering_starts(problem: Problem, stays: list[Stay]) -> dict[Stay, int]:
     This gains nothing in the estimate, where a transfer needs an idle bus. It does on a device that
     can do a little of both. No prefetch gets ahead of one that it was behind.
     """
-    starts, behind = {}, dict[object, int]()
+    starts, behind = {}, dict[Computation, int]()
     fetched = [stay for stay in stays if len(stay.fetches) == 1]
     for stay in sorted(fetched, key=lambda stay: (stay.fetches[0].start, stay.fetches[0].rank)):
         fetch, home = stay.fetches[0], stay.life.value.computation

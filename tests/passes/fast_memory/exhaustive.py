@@ -4,8 +4,8 @@ from dataclasses import replace
 from itertools import accumulate
 from random import Random
 
+from hlo_opt.analysis.spans import totals
 from hlo_opt.passes.fast_memory.plan import bare_stay, estimate, slot_times
-from hlo_opt.passes.fast_memory.profile import totals
 
 _SIDE = 2048
 """A dot over this many elements is compute-bound, and so leaves the bus idle."""
