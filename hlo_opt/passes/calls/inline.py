@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.analysis.layouts import layouts_are_final
@@ -148,6 +150,44 @@ class _Frame:
         return [new for old in predecessors for new in self.ends.get(old) or [self.values[old]]]
 
 
+class _Rim:
+    """Which instructions come first and last among those placed from some point on.
+
+    One that is not first, or last, in an inner call is not so in the calls around it either. It is
+    not looked at again, which keeps a deep nest of calls with control edges linear.
+    """
+
+    def __init__(self, placed: list[Instruction]) -> None:
+        self._placed = placed
+        self._places: dict[Instruction, int] = {}
+        self._followed: set[Instruction] = set()
+        self._firsts: list[Instruction] = []
+        self._lasts: list[Instruction] = []
+
+    def delay(self, start: int, earlier: list[Instruction]) -> None:
+        """Make all from `start` on wait for `earlier`."""
+        for each in self._take(self._firsts, start):
+            if all(self._places[x] < start for x in each.predecessors):
+                each.run_after(earlier)
+                self._followed.update(earlier)
+                self._firsts.append(each)
+
+    def lasts(self, start: int) -> list[Instruction]:
+        found = [each for each in self._take(self._lasts, start) if each not in self._followed]
+        self._lasts += found
+        return found
+
+    def _take(self, candidates: list[Instruction], start: int) -> list[Instruction]:
+        for each in self._placed[len(self._places) :]:
+            self._places[each] = len(self._places)
+            self._followed.update(each.predecessors)
+            self._firsts.append(each)
+            self._lasts.append(each)
+        cut = bisect_left(candidates, start, key=self._places.__getitem__)
+        taken, candidates[cut:] = candidates[cut:], []
+        return taken
+
+
 class Inliner:
     """Expands `sites` from the top down, so that the work is linear in what is produced."""
 
@@ -155,7 +195,7 @@ class Inliner:
         self._module = module
         self._sites = sites
         self._inlined: set[Computation] = set()
-        self._awaited: dict[Computation, set[Instruction]] = {}
+        self._awaited = cache(Computation.control_successors)
 
     def run(self, computation: Computation) -> None:
         sites = self._sites
@@ -163,6 +203,7 @@ class Inliner:
             return
         self._names = {each.name for each in computation.instructions}
         self._placed: list[Instruction] = []
+        self._rim = _Rim(self._placed)
         top = _Frame(None, computation.instructions, 0)
         stack = [(top, computation)]
         while stack:
@@ -223,16 +264,11 @@ class Inliner:
         outer.values[call] = result = frame.values[callee.root]
         if all(result is not frame.values[parameter] for parameter in callee.parameters):
             _annotate(result, call)
-        if caller not in self._awaited:
-            self._awaited[caller] = caller.with_control_edges()
-        if call in self._awaited[caller]:
-            made = self._placed[frame.start :]
-            inside, followed = set(made), {p for each in made for p in each.predecessors}
-            for each in made:
-                if inside.isdisjoint(each.predecessors):
-                    each.run_after(outer.finishers(call.control_predecessors))
-            ends = [each for each in made if each not in followed]
-            outer.ends[call] = ends or [result, *outer.finishers(call.control_predecessors)]
+        earlier = outer.finishers(call.control_predecessors) if call.control_predecessors else []
+        if earlier:
+            self._rim.delay(frame.start, earlier)
+        if call in self._awaited(caller):
+            outer.ends[call] = self._rim.lasts(frame.start) or [result, *earlier]
 
 
 def _annotate(result: Instruction, call: Instruction) -> None:

@@ -52,6 +52,23 @@ def test_control_edges_go_to_the_first_and_last_instructions(optimize, passes, o
     }
 
 
+def test_control_edges_of_nested_calls_are_not_repeated(optimize):
+    outer = """outer { q = f32[4] parameter(0)  early = f32[4] cosine(q)
+        inner = f32[4] call(q), to_apply=twice, control-predecessors={early}
+        ROOT late = f32[4] negate(q), control-predecessors={inner} }"""
+    lines = """before = f32[4] abs(x)
+        c = f32[4] call(x), to_apply=outer, control-predecessors={before}
+        ROOT after = f32[4] tanh(x), control-predecessors={c}"""
+    module = optimize("call-inliner", entry(lines, f"{TWICE}\n{outer}"))
+    edges = {i.name: [p.name for p in i.control_predecessors] for i in module.instructions()}
+    assert {name: before for name, before in edges.items() if before} == {
+        "early": ["before"],
+        "s": ["early"],
+        "late": ["t"],
+        "after": ["late"],
+    }
+
+
 @pytest.mark.parametrize(
     "mark",
     ['backend_config="b"', 'frontend_attributes={inlineable="false"}', 'frontend_attributes={_xla_stream_annotation="1"}'],
