@@ -9,8 +9,8 @@ from hlo_opt.analysis.effects import Effects
 from hlo_opt.ir import Computation, Instruction, Module, Op, Opcode
 from hlo_opt.passes.cleanup import dce
 from hlo_opt.passes.control_flow.branches import simplify_conditional, with_fewer_results
+from hlo_opt.passes.control_flow.dead_variables import stop_dead_updates
 from hlo_opt.passes.control_flow.editor import Edit, Editor
-from hlo_opt.passes.control_flow.liveness import stop_dead_updates
 from hlo_opt.passes.control_flow.state import (
     is_constant,
     is_scalar_constant,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import count
 from typing import NamedTuple
 
 from hlo_opt.build import constant
@@ -133,7 +134,9 @@ def _trace(result: Instruction) -> list[Instruction] | None:
         is_step = x.opcode is Op.COPY or (x.opcode.is_elementwise and is_portable(x))
         return x.operands if is_step and x.shape.is_array and x.shape.size == 1 else []
 
-    trace = post_order([result], inputs)
+    # A body may be large and shared by many loops, so the search stops once it has seen too much.
+    seen = count()
+    trace = post_order([result], lambda x: inputs(x) if next(seen) < _MOST_TRACED else ())
     is_closed = all(inputs(x) or _known(x) or _slot(x) is not None for x in trace)
     return trace if is_closed and len(trace) <= _MOST_TRACED else None
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from hlo_opt.build import make, tuple_of
+from hlo_opt.build import make, scalar, tuple_of
 from hlo_opt.inference.shapes import parts_of, widest_type
 from hlo_opt.ir import Instruction, Module, Op, Type
 from hlo_opt.passes.simplify.dimensions import others
-from hlo_opt.passes.simplify.terms import apply, broadcast, convert, filled, number, shape_of
+from hlo_opt.passes.simplify.terms import apply, broadcast, convert, filled, shape_of
 from hlo_opt.passes.sweeps.eligibility import is_understood
 from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
@@ -37,7 +37,7 @@ class _Features:
         return make(
             Op.REDUCE,
             x,
-            number(self.type, 0),
+            scalar(self.type, 0),
             shape=shape_of(self.type, (self._shape.dims[self._feature],)),
             callees=[self._sweep.function("add", [self.type] * 2, _add)],
             dimensions=others(self._shape.rank, [self._feature]),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Annotated
 
-from hlo_opt.build import element, make, tuple_of
+from hlo_opt.build import element, make, scalar, tuple_of
 from hlo_opt.ir import Computation, Instruction, Module, Op, Type, WindowDim
 from hlo_opt.passes.expand.maps import applied, is_pointwise
 from hlo_opt.passes.simplify.facts import combiner
@@ -16,7 +16,6 @@ from hlo_opt.passes.simplify.terms import (
     concatenate,
     filled,
     iota,
-    number,
     redo,
     reshape,
     splat,
@@ -49,7 +48,7 @@ def _select_and_scatter(sweep: StepSweep, op: Instruction) -> Instruction | None
         x,
         *(iota(Type.S32, dims, along) for along in every),
         init,
-        *[number(Type.S32, _PADDING)] * len(dims),
+        *[scalar(Type.S32, _PADDING)] * len(dims),
         callees=[sweep.function(f"{select.name}.with_indices", types, partial(_winner, select))],
         window=op.attrs["window"],
     )

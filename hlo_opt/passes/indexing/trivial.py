@@ -6,9 +6,9 @@ becomes a `broadcast`, as its indices are all clamped to 0.
 
 from __future__ import annotations
 
-from hlo_opt.build import make
+from hlo_opt.build import make, scalar
 from hlo_opt.ir import Instruction, Module, Op, SliceDim
-from hlo_opt.passes.simplify.terms import broadcast, number, pick, reshape, slice_of
+from hlo_opt.passes.simplify.terms import broadcast, pick, reshape, slice_of
 from hlo_opt.passes.sweeps.steps import StepSweep, apply_step
 
 
@@ -26,7 +26,7 @@ def _expand(_: StepSweep, op: Instruction) -> Instruction | None:
         return broadcast(reshape(x, pick(dims, offsets)), dims, offsets)
     if indices.shape.size != len(indexed):
         return None
-    starts = [number(indices.shape.type, 0)] * len(sizes)
+    starts = [scalar(indices.shape.type, 0)] * len(sizes)
     vector = reshape(indices, (len(indexed),)) if indexed[1:] else None
     for place, dim in enumerate(indexed):
         one = slice_of(vector, [SliceDim(place, place + 1)]) if vector else indices

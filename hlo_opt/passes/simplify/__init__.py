@@ -5,7 +5,7 @@ from hlo_opt.passes.spec import Pass
 PASSES = (
     Pass(
         "simplify",
-        "simplify.cleanup",
+        "simplify.fixed_point",
         "Inline calls, then run all the clean-up passes until nothing changes.",
         rounds="fast-math",
     ),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 from math import copysign
+from typing import Any
 
 from hlo_opt.ir import ElementType, Instruction, Op, Opcode, Type
 from hlo_opt.passes.simplify.terms import splat
@@ -59,13 +60,13 @@ def _range(x: Instruction, given: Mapping[Instruction, Range], depth: int) -> Ra
     return None
 
 
-_MONOTONE: dict[Opcode, Callable[[int, int], int]] = {
+ARITHMETIC: dict[Opcode, Callable[..., Any]] = {
     Op.ADD: operator.add,
     Op.SUBTRACT: operator.sub,
     Op.MULTIPLY: operator.mul,
-    Op.MAXIMUM: max,
-    Op.MINIMUM: min,
 }
+"""What Python's own operators do as HLO does, but for the final rounding or wrapping."""
+_MONOTONE = ARITHMETIC | {Op.MAXIMUM: max, Op.MINIMUM: min}
 _SHIFTS_RIGHT = (Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC)
 BOUNDED = (*_MONOTONE, *_SHIFTS_RIGHT, Op.AND, Op.DIVIDE, Op.REMAINDER)
 """The binary operations whose range follows from those of their operands."""

@@ -9,6 +9,8 @@ transcendental function or a dot whose last bit could depend on the math library
 
 from __future__ import annotations
 
+from collections import Counter
+
 from hlo_opt.build import constant, tuple_of
 from hlo_opt.ir import Instruction, Literal, Module, Op
 from hlo_opt.passes.simplify.laws import Context, law
@@ -39,7 +41,8 @@ moved_constant = moved_scalar._replace(rewrite=_moves_constant)
 @law(Op.GET_TUPLE_ELEMENT, on=Op.CONSTANT)
 def element_of_constant(_: Context, op: Instruction) -> Instruction | None:
     literal = op.operands[0].attrs["literal"]
-    return constant(literal.elements[op.attrs["index"]]) if literal.is_known else None
+    element = literal.elements[op.attrs["index"]] if literal.elements else literal
+    return constant(element) if element.is_known else None
 
 
 def _may_fold(op: Instruction) -> bool:
@@ -65,7 +68,8 @@ def fold(context: Context, op: Instruction) -> Instruction | None:
     if op.shape.size > 1 and not any(x.shape.size > 1 or x in inputs for x in stored):
         return None  # Iotas and broadcast scalars say it more briefly than a table would.
     if op.shape.size > _LARGE:
-        freed = (x for x in stored if x in inputs and context.only_use(x, op.operands.count(x)))
+        reads = Counter(op.operands)
+        freed = (x for x in stored if x in inputs and context.only_use(x, reads[x]))
         if op.shape.bytes > 2 * sum(x.shape.bytes for x in freed):
             return None
     # Only now, as importing numpy takes longer than simplifying most modules.

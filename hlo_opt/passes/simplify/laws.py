@@ -75,3 +75,8 @@ def law(
 def is_empty(op: Instruction) -> bool:
     """Only laws with this as their `when` are given an array without elements."""
     return op.shape.is_array and not op.shape.size
+
+
+def may_all_be_spread(op: Instruction) -> bool:
+    """Whether each operand is a broadcast or a constant, of the sizes of the result."""
+    return all(x.opcode in CONSTANTS and x.shape.dims == op.shape.dims for x in op.operands)

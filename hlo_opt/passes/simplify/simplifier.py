@@ -11,7 +11,7 @@ from hlo_opt.ir import CONTROL_FLOW, OPCODES, Computation, Instruction, Module, 
 from hlo_opt.passes.cleanup.cse import Merging
 from hlo_opt.passes.simplify.facts import MOVES, Range, range_of
 from hlo_opt.passes.simplify.laws import Law, When, is_empty
-from hlo_opt.passes.simplify.zeros import with_visible_zeros
+from hlo_opt.passes.simplify.signed_zeros import with_visible_zeros
 from hlo_opt.rewrite import Plan, Rewrite, Rule, new_instructions
 
 MOST_SWEEPS = 12

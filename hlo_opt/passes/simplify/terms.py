@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from math import copysign, prod
-from typing import Any
+from typing import Any, TypeVar
 
+from hlo_opt.build import constant, scalar
 from hlo_opt.ir import (
     NO_ATTRS,
     Attrs,
@@ -27,6 +28,7 @@ from hlo_opt.ir import (
 )
 
 Dims = tuple[int, ...]
+Item = TypeVar("Item")
 
 FEW = 16
 """A constant of no more elements may be written out again in another shape or type."""
@@ -81,8 +83,7 @@ def either_order(op: Instruction) -> tuple[tuple[Instruction, Instruction], ...]
 
 
 def from_bytes(kind: ElementType, dims: Dims, data: bytes) -> Instruction:
-    shape = shape_of(kind, dims)
-    return Instruction(Op.CONSTANT, shape, [], _attrs(literal=Literal(shape, data)))
+    return constant(Literal(shape_of(kind, dims), data))
 
 
 def nothing(like: Instruction) -> Instruction | None:
@@ -99,11 +100,7 @@ def nothing(like: Instruction) -> Instruction | None:
 
 def filled(like: Instruction, value: Any) -> Instruction:
     """An array of the type and sizes of `like`, all `value`. Floats round and integers wrap."""
-    return spread(number(like.shape.type, value), like.shape.dims)
-
-
-def number(kind: ElementType, value: Any) -> Instruction:
-    return from_bytes(kind, (), Literal.of(shape_of(kind), [value]).data or b"")
+    return spread(scalar(like.shape.type, value), like.shape.dims)
 
 
 def scalar_in(x: Instruction) -> Instruction | None:
@@ -151,9 +148,9 @@ def iota(kind: ElementType, dims: Dims, along: int) -> Instruction:
     return Instruction(Op.IOTA, shape_of(kind, dims), [], _attrs(iota_dimension=along))
 
 
-def spread(scalar: Instruction, dims: Dims) -> Instruction:
+def spread(value: Instruction, dims: Dims) -> Instruction:
     """A broadcast of a scalar."""
-    return _move(Op.BROADCAST, [scalar], dims, NO_ATTRS) if dims else scalar
+    return _move(Op.BROADCAST, [value], dims, NO_ATTRS) if dims else value
 
 
 def broadcast(x: Instruction, dims: Dims, mapping: Dims) -> Instruction:
@@ -201,9 +198,9 @@ def pad(x: Instruction, value: Instruction, padding: Iterable[PadDim]) -> Instru
     return _move(Op.PAD, [x, value], dims, _attrs(padding=padding))
 
 
-def pick(items: Sequence[Any], places: Iterable[int]) -> tuple[Any, ...]:
+def pick(items: Sequence[Item], places: Iterable[int]) -> tuple[Item, ...]:
     return tuple([items[place] for place in places])
 
 
-def put(items: Sequence[Any], place: int, item: Any) -> tuple[Any, ...]:
+def put(items: Sequence[Item], place: int, item: Item) -> tuple[Item, ...]:
     return (*items[:place], item, *items[place + 1 :])

@@ -30,6 +30,19 @@ def wide_concatenation(n):
     return _entry([*lines, f"all = f32[{n}] concatenate({parts}), dimensions={{0}}"])
 
 
+def wide_constants(n):
+    lines = [f"c{i} = s32[1] constant({{{i}}})" for i in range(n)]
+    parts = ", ".join(f"c{i}" for i in range(n))
+    return _entry([*lines, f"all = s32[{n}] concatenate({parts}), dimensions={{0}}"])
+
+
+def constant_tuple(n):
+    shape, values = ", ".join(["s32[]"] * n), ", ".join(map(str, range(n)))
+    lines = [f"g{i} = s32[] get-tuple-element(c), index={i}" for i in range(n)]
+    parts = ", ".join(f"g{i}" for i in reversed(range(n)))
+    return _entry([f"c = ({shape}) constant(({values}))", *lines, f"all = tuple({parts})"])
+
+
 def wide_loop(n):
     """Each variable takes the value of the next, and only the first half is needed."""
     n //= 2
@@ -57,6 +70,12 @@ def _nest(level, depth):
 
 def deep_calls(n):
     return _nest("c = f32[4] call(p), to_apply=f^; ROOT r = f32[4] tanh(c)", n // 3)
+
+
+def ordered_calls(n):
+    call = "c = f32[4] call(p), to_apply=f^, control-predecessors={s}"
+    after = "ROOT r = f32[4] add(c, s), control-predecessors={c}"
+    return _nest(f"s = f32[4] sine(p); {call}; {after}", n // 4)
 
 
 def deep_loops(n):
@@ -109,9 +128,12 @@ EXTREMES = {
     "constants": _chain("c@ = s32[2] add(c^, c^)", "c0 = s32[2] constant({1, 3})"),
     "wide tuple": wide_tuple,
     "wide concatenation": wide_concatenation,
+    "wide constants": wide_constants,
+    "constant tuple": constant_tuple,
     "wide loop": wide_loop,
     "many loops": many_loops,
     "deep calls": deep_calls,
+    "ordered calls": ordered_calls,
     "deep loops": deep_loops,
     "deep branches": deep_branches,
 }

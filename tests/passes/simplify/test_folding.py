@@ -2,8 +2,15 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import hlo_opt
+from hlo_opt import build
+from hlo_opt.ir import TYPES, Literal, Op, array_shape
+from hlo_opt.passes.simplify.evaluation import evaluate_portably
+from hlo_opt.passes.simplify.rules.constants import two_numbers
+from hlo_opt.passes.simplify.rules.conversions import converted_constant
 from tests.passes.simplify.notation import Scope, assert_same_bits, opcodes, outline
 
 
@@ -96,6 +103,24 @@ def test_an_element_of_a_constant_tuple(optimize):
     text = """ENTRY e { t = (s32[], f32[2]) constant((7, {1, 2}))
         ROOT r = f32[2] get-tuple-element(t), index=1 }"""
     assert optimize("constant_folding", text).entry.root.attrs["literal"].values() == [1, 2]
+
+
+REAL_TYPES = st.sampled_from([k for k in TYPES.values() if k.is_array and not k.is_complex])
+
+
+@settings(max_examples=300)
+@given(REAL_TYPES, REAL_TYPES, st.sampled_from(two_numbers.opcodes), st.randoms())
+def test_rules_that_write_numbers_agree_with_the_interpreter(source, target, opcode, random):
+    x, y = (
+        build.constant(Literal.of_patterns(array_shape(source), [random.getrandbits(source.bits)]))
+        for _ in range(2)
+    )
+    cases = [(converted_constant, build.make(Op.CONVERT, x, shape=array_shape(target)))]
+    if source.is_float:
+        cases.append((two_numbers, build.make(opcode, *[x, y][: opcode.arity])))
+    for law, op in cases:
+        if law.suits(op.shape.type, {Op.CONSTANT}) and (new := law.rewrite(None, op)):
+            assert new.attrs["literal"] == evaluate_portably(op, op.operands)
 
 
 def test_numpy_is_loaded_only_to_fold():

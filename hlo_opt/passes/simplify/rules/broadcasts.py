@@ -9,7 +9,7 @@ from hlo_opt.passes.simplify.dimensions import (
     proper_places,
     regrouped_broadcast,
 )
-from hlo_opt.passes.simplify.laws import CONSTANTS, ELEMENTWISE, Context, law
+from hlo_opt.passes.simplify.laws import ELEMENTWISE, Context, law, may_all_be_spread
 from hlo_opt.passes.simplify.terms import (
     broadcast,
     iota,
@@ -84,13 +84,7 @@ def transposed_broadcast(context: Context, op: Instruction) -> Instruction | Non
     return broadcast(x, op.shape.dims, places)
 
 
-def _may_all_be_broadcasts(op: Instruction) -> bool:
-    return op.shape.size > 1 and all(
-        each.opcode in CONSTANTS and each.shape.dims == op.shape.dims for each in op.operands
-    )
-
-
-@law(*ELEMENTWISE, on=Op.BROADCAST, when=_may_all_be_broadcasts)
+@law(*ELEMENTWISE, on=Op.BROADCAST, when=lambda op: op.shape.size > 1 and may_all_be_spread(op))
 def work_before_broadcast(context: Context, op: Instruction) -> Instruction | None:
     """f(broadcast(x), broadcast(y)) => broadcast(f(x, y)) if that leaves a broadcast unused"""
     varying = [each for each in op.operands if splat(each) is None]

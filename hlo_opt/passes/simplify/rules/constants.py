@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from math import isfinite
 
-from hlo_opt.ir import Instruction, Op, Opcode
-from hlo_opt.passes.simplify.facts import BOUNDED, MOVES
+from hlo_opt.build import scalar
+from hlo_opt.ir import Instruction, Op
+from hlo_opt.passes.simplify.facts import ARITHMETIC, BOUNDED, MOVES
 from hlo_opt.passes.simplify.laws import (
     CONSTANTS,
     ELEMENTWISE,
@@ -16,13 +16,13 @@ from hlo_opt.passes.simplify.laws import (
     Context,
     is_empty,
     law,
+    may_all_be_spread,
 )
 from hlo_opt.passes.simplify.terms import (
     FEW,
     filled,
     from_bytes,
     nothing,
-    number,
     redo,
     scalar_in,
     splat,
@@ -55,13 +55,7 @@ def moved_scalar(_: Context, op: Instruction) -> Instruction | None:
     return value and spread(value, op.shape.dims)
 
 
-def _may_all_be_uniform(op: Instruction) -> bool:
-    return bool(op.shape.dims) and all(
-        each.opcode in CONSTANTS and each.shape.dims == op.shape.dims for each in op.operands
-    )
-
-
-@law(*ELEMENTWISE, on=Op.BROADCAST, when=_may_all_be_uniform)
+@law(*ELEMENTWISE, on=Op.BROADCAST, when=lambda op: op.shape.dims and may_all_be_spread(op))
 def work_on_scalars(_: Context, op: Instruction) -> Instruction | None:
     """f(broadcast(c1), broadcast(c2)) => broadcast(f(c1, c2))"""
     if any(splat(each) is None for each in op.operands):
@@ -87,13 +81,8 @@ def only_possible_value(context: Context, op: Instruction) -> Instruction | None
     return filled(op, least) if least == greatest else None
 
 
-_ON_NUMBERS: dict[Opcode, Callable[..., float]] = {
-    Op.ADD: operator.add,
-    Op.SUBTRACT: operator.sub,
-    Op.MULTIPLY: operator.mul,
-    Op.NEGATE: operator.neg,
-    Op.IS_FINITE: isfinite,
-}
+_ON_NUMBERS = ARITHMETIC.copy()
+_ON_NUMBERS |= {Op.NEGATE: operator.neg, Op.IS_FINITE: isfinite}
 
 
 @law(*_ON_NUMBERS, on=Op.CONSTANT, when=lambda op: op.shape.size == 1)
@@ -115,4 +104,4 @@ def short_iota(_: Context, op: Instruction) -> Instruction | None:
 @law(Op.GET_DIMENSION_SIZE)
 def static_size(_: Context, op: Instruction) -> Instruction | None:
     """get-dimension-size(x) => its size, as rules see only static shapes"""
-    return number(op.shape.type, op.operands[0].shape.dims[op.attrs["dimensions"][0]])
+    return scalar(op.shape.type, op.operands[0].shape.dims[op.attrs["dimensions"][0]])

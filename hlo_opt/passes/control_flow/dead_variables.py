@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.build import element
 from hlo_opt.ir import ASYNC_OPS, Computation, Instruction, Module, Op
@@ -20,6 +23,7 @@ def stop_dead_updates(module: Module, effects: Effects) -> list[Computation]:
     live: set[Instruction] = set()
     needed: list[Instruction] = []
     parts: list[_Element] = []
+    tested = cache(variables_read)  # Many loops may share one large condition.
     for computation in reversed(module.computations):
         callers = [each for each in computation.instructions if each.callees]
         inner = [each for each in callers if each.opcode is Op.WHILE]
@@ -30,12 +34,12 @@ def stop_dead_updates(module: Module, effects: Effects) -> list[Computation]:
         is_followed = computation in doubtful and computation not in whole
         for loop, read in elements_read(computation, inner).items() if inner else ():
             condition, body = loop.callees
-            if not is_followed and (read is None or not _may_have_dead_variable(loop, read)):
+            if not (is_followed or _may_have_dead_variable(loop, read, tested)):
                 whole.add(body)
                 continue
             doubtful[body] = None
-            needed.append(condition.root)
-            needed += _always_run(condition, effects)
+            if condition.parameters[0] not in loops:
+                needed += [condition.root, *_always_run(condition, effects)]
             parts += ((loop, index) for index in read or () if not is_followed)
             for callee in loop.callees:
                 loops.setdefault(callee.parameters[0], []).append(loop)
@@ -51,11 +55,12 @@ def stop_dead_updates(module: Module, effects: Effects) -> list[Computation]:
     ]
 
 
-def _may_have_dead_variable(loop: Instruction, read_after: set[int]) -> bool:
-    tested = variables_read(loop.callees[0])
-    if tested is None:
+def _may_have_dead_variable(
+    loop: Instruction, read_after: set[int] | None, tested: Callable[[Computation], set[int] | None]
+) -> bool:
+    if read_after is None or (read := tested(loop.callees[0])) is None:
         return False
-    return len(read_after.union(tested, invariants(loop))) < len(loop.shape.elements)
+    return len(read_after.union(read, invariants(loop))) < len(loop.shape.elements)
 
 
 def _always_run(computation: Computation, effects: Effects) -> list[Instruction]:
