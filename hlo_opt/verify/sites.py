@@ -65,7 +65,7 @@ def _check_attributes(site: Site, grid: Grid) -> None:
         check_sharding(attrs["sharding"], site.written, grid.partitions)
     if "output_to_operand_aliasing" in attrs:
         check_operand_aliasing(site)
-    if attrs["origin"] not in (None, "{[synthetic_call]}"):
+    if "origin" in attrs and attrs["origin"] != "{[synthetic_call]}":
         leaves, found = [index for index, _ in site.written.leaves], _origin_leaves(attrs["origin"])
         expect(found == leaves, f"an origin for each leaf of {show(site.written)}", attrs["origin"])
 

@@ -7,18 +7,21 @@ dictionary look-up.
 
 from __future__ import annotations
 
+from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from hlo_opt.errors import HloError, Source
 from hlo_opt.inference import Site, signature_of
 from hlo_opt.inference.expect import mismatch
 from hlo_opt.ir import ASYNC_OPS, Computation, Instruction, Module, Op, Shape, Signature
-from hlo_opt.verify.blame import Placed, blame, described, named, run_check
+from hlo_opt.verify.blame import Placed, blame, described, named
 from hlo_opt.verify.devices import Grid
 from hlo_opt.verify.shapes import holds_buffer
 from hlo_opt.verify.sites import check_site
 
 _LINKED_OPS = ASYNC_OPS | {Op.FUSION, Op.WHILE, Op.CONDITIONAL, Op.ALL_REDUCE}
+
+_shape = attrgetter("shape")
 
 Memo = dict[tuple[object, ...], bool]
 """The sites that have passed, each with whether it has links to be checked as well."""
@@ -86,10 +89,12 @@ class _Sweep:
 
     def _check(self, instruction: Instruction, computation: Computation) -> bool:
         opcode, shape = instruction.opcode, instruction.shape
-        operands = [operand.shape for operand in instruction.operands]
-        callees = [self.signatures[callee] for callee in instruction.callees]
-        site = Site(opcode, operands, instruction.attrs, callees, shape)
-        run_check((instruction, computation), check_site, site, self.grid)
+        operands = [*map(_shape, instruction.operands)]
+        callees = [*map(self.signatures.__getitem__, instruction.callees)]
+        try:
+            check_site(Site(opcode, operands, instruction.attrs, callees, shape), self.grid)
+        except HloError as error:
+            raise blame(instruction, computation, error) from None
         return opcode in _LINKED_OPS or holds_buffer(shape) or any(map(holds_buffer, operands))
 
 
