@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from hlo_opt.analysis.hardware import load_target
 from hlo_opt.analysis.placement_report import read_placement
 from hlo_opt.cli import FAILED
 from hlo_opt.cli.subcommand import PATH, file_argument, lenient_option, load, print_json
@@ -71,6 +72,8 @@ def command(file: str, as_json: bool, trace: str | None, lenient: bool, **settin
     """
     if as_json and trace == "-":
         raise click.UsageError("--json and --trace cannot both go to standard output")
+    if settings["target"] is not None:
+        load_target(settings["target"])  # A wrong one is told even if this module needs none.
     module = load(file, lenient)
     verify(module)
     report = simulate(module, events=trace is not None, **settings)

@@ -14,6 +14,7 @@ from types import GeneratorType
 from typing import Any, NamedTuple, TypeAlias
 
 from hlo_opt.analysis.device_groups import Grid
+from hlo_opt.analysis.effects import Effects
 from hlo_opt.errors import NOWHERE, HloError
 from hlo_opt.interpret.budget import Budget, steps_of
 from hlo_opt.interpret.errors import CannotRun, OverBudget
@@ -96,6 +97,7 @@ class Machine:
         self.seed = seed
         self.stand_ins: dict[str, None] = {}
         """What the stand-ins so far stood for, in order."""
+        self._effects = Effects(module)
         self.plans: dict[Computation, Plan] = {}
         self.is_scalar: dict[Computation, bool] = {}
         self.reset(Grid(), [Device(0)])
@@ -178,7 +180,7 @@ class Machine:
         steps: list[Step] = []
         last_reader: dict[int, Step] = {}
         cost = len(slot_of)
-        for instruction in _with_early_elements(computation):
+        for instruction in _with_early_elements(computation, _needed(computation, self._effects)):
             cost += steps_of(instruction)
             try:
                 run = self.build(instruction, self)
@@ -218,11 +220,21 @@ def _fetcher(slots: list[int]) -> Callable[[list[Value]], Sequence[Value]]:
     return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
-def _with_early_elements(computation: Computation) -> list[Instruction]:
-    """All but the parameters, with tuples taken apart at once so that they keep nothing alive."""
+def _needed(computation: Computation, effects: Effects) -> set[Instruction]:
+    """XLA drops the rest, so there even a call that is unknown or never returns does no harm."""
+    needed = {computation.root}
+    for each in reversed(computation.instructions):
+        if each in needed or effects.of(each):
+            needed.add(each)
+            needed.update(each.operands)
+    return needed
+
+
+def _with_early_elements(computation: Computation, needed: set[Instruction]) -> list[Instruction]:
+    """The steps to take, with tuples taken apart at once so that they keep nothing alive."""
     readers: dict[Instruction, list[Instruction]] = {}
     others = computation.parameters.copy()
-    for each in computation.instructions:
+    for each in filter(needed.__contains__, computation.instructions):
         if each.opcode is Op.GET_TUPLE_ELEMENT:
             readers.setdefault(each.operands[0], []).append(each)
         elif each.opcode is not Op.PARAMETER:

@@ -301,3 +301,21 @@ def test_what_numpy_cannot_hold_is_refused(header, shape, message):
 def test_an_unknown_call_without_a_result_needs_no_stand_in():
     line = 'r = token[] custom-call(p0), custom_call_target="log", custom_call_has_side_effect=true'
     assert run(line, array("f32", 1)) is None
+
+
+def test_unused_code_runs_only_for_its_side_effects():
+    text = """forever { p = f32[] parameter(0)  ROOT yes = pred[] constant(true) }
+    same { ROOT p = f32[] parameter(0) }
+    ENTRY e {
+      x = f32[] constant(3)
+      unknown = f32[] custom-call(x), custom_call_target="foo"
+      loop = f32[] while(unknown), condition=forever, body=same
+      y = f32[] negate(x)
+      log = () custom-call(y), custom_call_target="log", custom_call_has_side_effect=true
+      ROOT r = f32[] add(x, x)
+    }"""
+    execution = Interpreter(hlo_opt.parse(text)).run([[]])
+    assert execution.results == [6]
+    assert [(each.kind, each.values) for each in execution.effects[0]] == [
+        ("custom-call log", (-3,))
+    ]

@@ -71,6 +71,11 @@ def test_an_update_mends_a_golden_file_that_cannot_be_decoded(cli):
     assert cli("--check", "g.hlo", "model.hlo").exit_code == 0
 
 
+def test_a_link_to_itself_fails_alone(cli):
+    Path("loop.hlo").symlink_to("loop.hlo")
+    assert "2 files: 1 failed, 1 updated" in cli("--update", "golden/", ".", "-j1").stderr
+
+
 def test_standard_input_is_no_golden_file(cli):
     assert cli("--update", "-", "model.hlo").exit_code == 2
 

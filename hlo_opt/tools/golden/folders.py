@@ -39,12 +39,16 @@ def orphans(inputs: Sequence[str], folder: str, pairs: dict[str, str]) -> list[V
 
 def _modules_in(folder: Path, *others: Path) -> list[Path]:
     """The files of HLO under `folder`, apart from those in any of `others` that lies inside it."""
-    inner = [each.resolve() for each in others if each.resolve().is_relative_to(folder.resolve())]
+    inner = [each for each in map(_real, others) if each.is_relative_to(_real(folder))]
     return [
         path
         for path in sorted(folder.rglob("*"))
-        if _holds_hlo(path) and not any(map(path.resolve().is_relative_to, inner))
+        if _holds_hlo(path) and not any(map(_real(path).is_relative_to, inner))
     ]
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` would raise on a link to itself.
 
 
 def _holds_hlo(path: Path) -> bool:
