@@ -11,7 +11,19 @@ from typing import NamedTuple
 from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.layouts import interchangeable, layouts_are_final
-from hlo_opt.ir import ASYNC_OPS, DONE_OF, Computation, Instruction, Module, Op, Opcode, post_order
+from hlo_opt.ir import (
+    ASYNC_OPS,
+    LATER_LINKS,
+    Computation,
+    Instruction,
+    Module,
+    Op,
+    Opcode,
+    post_order,
+)
+
+OWNERS = frozenset({Op.FUSION, Op.ASYNC_START})
+"""The opcodes whose callee may have no other caller."""
 
 Rewrite = Callable[[Instruction], Instruction | None]
 
@@ -44,10 +56,14 @@ def apply_rules(
     return Sweep(module, rules).run_all(computations)
 
 
+def callers_in(module: Module) -> list[Instruction]:
+    """The instructions that have callees. They are few, so a list of them is quick to search."""
+    return [each for c in module.computations for each in c.instructions if each.callees]
+
+
 def open_computations(module: Module) -> list[Computation]:
     """All but the bodies of fusions and of asynchronous operations, whose form is relied on."""
-    callers = [each for c in module.computations for each in c.instructions if each.callees]
-    closed = {each.callees[0] for each in callers if each.opcode in (Op.FUSION, Op.ASYNC_START)}
+    closed = {each.callees[0] for each in callers_in(module) if each.opcode in OWNERS}
     return [each for each in module.computations if each not in closed]
 
 
@@ -82,8 +98,7 @@ def remove_unused(
 def _with_async_ends(computation: Computation, kept: set[Instruction]) -> list[Instruction]:
     """`kept` in order, with the rest of each chain that starts in it or in what may hand one on."""
     for each in computation.instructions:
-        is_later_link = each.opcode in ASYNC_OPS and each.opcode not in DONE_OF
-        if is_later_link and each not in kept:
+        if each.opcode in LATER_LINKS and each not in kept:
             start = each.operands[0]
             if start in kept or start.opcode not in ASYNC_OPS:
                 kept.update(post_order([each], lambda i: () if i in kept else i.operands))
@@ -136,7 +151,7 @@ class Sweep:
 
     def run_all(self, computations: Iterable[Computation] | None = None) -> bool:
         chosen = open_computations(self.module) if computations is None else computations
-        return any([self.run(computation) for computation in chosen])  # noqa: C419 - run them all
+        return sum(map(self.run, chosen)) > 0
 
     def run(self, computation: Computation, watch: set[Instruction] | None = None) -> bool:
         """Sweep `computation`, and say whether it changed.

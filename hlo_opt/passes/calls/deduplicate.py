@@ -11,12 +11,12 @@ from collections.abc import Hashable
 
 from hlo_opt.analysis.equal_computations import Identities
 from hlo_opt.ir import CONTROL_FLOW, Computation, Module, post_order
-from hlo_opt.passes.calls.unshare import OWNERS
+from hlo_opt.rewrite import OWNERS, callers_in
 
 
 def run(module: Module) -> bool:
     apart = OWNERS | CONTROL_FLOW if module.shares_buffers else OWNERS
-    callers = [each for c in module.computations for each in c.instructions if each.callees]
+    callers = callers_in(module)
     private = {callee for each in callers if each.opcode in apart for callee in each.callees}
     uncalled = module.uncalled_computations()
     private.update(uncalled)

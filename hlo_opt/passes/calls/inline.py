@@ -13,11 +13,11 @@ from hlo_opt.ir import Computation, FrozenDict, Instruction, Module, Op, Shape
 from hlo_opt.ir.metadata import NO_METADATA, Metadata
 from hlo_opt.passes.calls.unshare import (
     MAX_GROWTH,
-    OWNERS,
     copy_with_private_callees,
     refuse_explosion,
 )
 from hlo_opt.passes.cleanup import dce
+from hlo_opt.rewrite import OWNERS, callers_in
 from hlo_opt.text.read.metadata import within
 
 # On a call these say where or when all of it runs, which its instructions alone could not.
@@ -83,11 +83,12 @@ def expand(module: Module, wanted: Callable[[Instruction], bool]) -> bool:
 
 def expandable(module: Module, wanted: Callable[[Instruction], bool]) -> set[Instruction]:
     """Those of the `wanted` calls or fusions whose instructions can stand in for them."""
-    final_layouts = layouts_are_final(module)
-    wrapped = module.async_bodies()
     sites: set[Instruction] = set()
+    if not (candidates := set(filter(wanted, callers_in(module)))):
+        return sites
+    final_layouts, wrapped = layouts_are_final(module), module.async_bodies()
     for computation in module.computations:
-        found = [each for each in computation.instructions if each.callees and wanted(each)]
+        found = candidates.intersection(computation.instructions)
         if found and computation not in wrapped:
             ordered = computation.with_control_edges()
             # One that is ordered only through a tuple or bitcast has no edges to hand on.

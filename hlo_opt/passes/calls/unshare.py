@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections import Counter
 
 from hlo_opt.errors import HloError
-from hlo_opt.ir import CONTROL_FLOW, Computation, Module, Op
+from hlo_opt.ir import CONTROL_FLOW, Computation, Module
+from hlo_opt.rewrite import OWNERS, callers_in
 
 MAX_GROWTH = 10**6
 """The most instructions that copying callees may add to a module."""
-
-OWNERS = frozenset({Op.FUSION, Op.ASYNC_START})
-"""The opcodes whose callee may have no other caller."""
 
 _UNSHARING = CONTROL_FLOW | OWNERS
 
@@ -49,8 +47,7 @@ def unshare_control_flow(module: Module) -> bool:
 
     Reducers, comparators and the like stay shared. At most 1,000,000 instructions are added.
     """
-    callers = [each for each in module.instructions() if each.callees]
-    applied = [each for each in callers if each.opcode not in _UNSHARING]
+    applied = [each for each in callers_in(module) if each.opcode not in _UNSHARING]
     taken = {callee for each in applied for callee in each.callees}
     copies = Counter({*taken, *module.uncalled_computations()})
     for computation in reversed(module.computations):
@@ -72,5 +69,5 @@ def unshare_control_flow(module: Module) -> bool:
                 each.callees = tuple(callees)
     if len(waiting) == len(module.computations):
         return False
-    module.sort_computations()
+    module.sort_computations()  # For the passes that begin with this and then go on.
     return True

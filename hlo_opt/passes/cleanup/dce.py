@@ -10,18 +10,23 @@ from collections import Counter
 
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.ir import Computation, Instruction, Module, Op, tuple_shape
-from hlo_opt.rewrite import remove_unused
+from hlo_opt.rewrite import callers_in, remove_unused
+
+_FIXING = ("output_to_operand_aliasing", "unknown")
+"""The attributes that may refer to a fusion's operands and outputs by number."""
 
 
 def run(module: Module) -> bool:
     effects = Effects(module)
+    callers = callers_in(module)
     # A fused computation that is shared or is an async body has a signature that others rely on.
-    calls = Counter(callee for each in module.computations for callee in each.callees())
-    wrapped = module.async_bodies()
+    calls = Counter(callee for each in callers for callee in each.callees)
+    fusions = {x for x in callers if x.opcode is Op.FUSION and calls[x.callees[0]] == 1}
+    wrapped = module.async_bodies() if fusions else set()
     changed = False
     for computation in module.computations:
-        if computation not in wrapped:
-            changed |= _trim_fusions(computation, effects, calls)
+        if fusions and computation not in wrapped:
+            changed |= _trim_fusions(computation, effects, fusions)
         changed |= remove_dead(computation, effects)
     return module.remove_unreachable_computations() or changed
 
@@ -46,9 +51,9 @@ def remove_dead(computation: Computation, effects: Effects) -> bool:
     return len(kept) < len(before)
 
 
-def _trim_fusions(computation: Computation, effects: Effects, calls: Counter[Computation]) -> bool:
+def _trim_fusions(computation: Computation, effects: Effects, fusions: set[Instruction]) -> bool:
     """Walk backwards, so that a fusion is trimmed before those that it no longer reads."""
-    if not any(each.opcode is Op.FUSION for each in computation.instructions):
+    if fusions.isdisjoint(computation.instructions):
         return False
     ordered = computation.with_control_edges()
     readers: dict[Instruction, list[Instruction]] = {}
@@ -58,8 +63,7 @@ def _trim_fusions(computation: Computation, effects: Effects, calls: Counter[Com
         is_root = each is computation.root
         if not (each in readers or is_root or each in ordered or effects.of(each)):
             continue
-        is_plain = each.attrs.keys().isdisjoint(("output_to_operand_aliasing", "unknown"))
-        if each.opcode is Op.FUSION and is_plain and calls[each.callees[0]] == 1:
+        if each in fusions and each.attrs.keys().isdisjoint(_FIXING):
             users = readers.get(each, [])
             if not is_root and ordered.isdisjoint(users):
                 changed |= _trim_outputs(each, users, single)

@@ -13,7 +13,7 @@ from hlo_opt.passes.control_flow.trips import tested_counter, trip_count
 
 def run(module: Module) -> bool:
     loops = [each for each in module.instructions() if each.opcode is Op.WHILE]
-    return any([_annotate(loop) for loop in loops])  # noqa: C419 - annotate them all
+    return sum(map(_annotate, loops)) > 0
 
 
 def _annotate(loop: Instruction) -> bool:

@@ -11,6 +11,7 @@ from hlo_opt.passes.control_flow.loops import variable_of, without_copies
 from hlo_opt.passes.simplify.facts import MIRRORED, Range
 from hlo_opt.passes.simplify.portable import is_portable
 from hlo_opt.passes.simplify.terms import splat
+from hlo_opt.rewrite import callers_in
 
 MOST_STEPS = 300
 """The most trips that are tried one by one, which is enough for any counter of 8 bits."""
@@ -180,7 +181,7 @@ def counter_ranges(loop: Instruction) -> dict[int, Range]:
 def ranges_in_bodies(module: Module) -> dict[Computation, dict[int, Range]]:
     """The ranges of the counters that each loop body reads, whichever loop runs it."""
     known: dict[Computation, dict[int, Range]] = {module.entry: {}}
-    for caller in [each for c in module.computations for each in c.instructions if each.callees]:
+    for caller in callers_in(module):
         for place, callee in enumerate(caller.callees):
             ranges = counter_ranges(caller) if caller.opcode is Op.WHILE and place else {}
             earlier = known.get(callee, ranges)

@@ -13,7 +13,7 @@ from hlo_opt.ir import DONE_OF, Computation, Instruction, Module, Op
 
 def run(module: Module) -> bool:
     require_schedule(module)
-    return any([sink_root(module, each) for each in module.unfused_computations()])  # noqa: C419
+    return sum(sink_root(module, each) for each in module.unfused_computations()) > 0
 
 
 def require_schedule(module: Module) -> None:

@@ -23,7 +23,7 @@ from hlo_opt.passes.simplify.regions import reshape_regions
 from hlo_opt.passes.simplify.rules import load_laws
 from hlo_opt.passes.simplify.simplifier import MOST_SWEEPS, Simplifier
 from hlo_opt.progress import report_progress
-from hlo_opt.rewrite import open_computations
+from hlo_opt.rewrite import callers_in, open_computations
 
 _Edited = tuple[list[Computation], dict[Computation, dict[int, Range]]]
 """The computations that changed, and the ranges of the counters in each loop body."""
@@ -63,8 +63,7 @@ def run(module: Module, *, fast_math: FastMath = False) -> bool:
 
 def _control_flow_step(module: Module, simplifier: Simplifier) -> Callable[[], _Edited] | None:
     """What edits the loops and branches once. Without any, their code is not even imported."""
-    callers = (each for c in module.computations for each in c.instructions if each.callees)
-    if not any(each.opcode in (Op.WHILE, Op.CONDITIONAL) for each in callers):
+    if not any(each.opcode in (Op.WHILE, Op.CONDITIONAL) for each in callers_in(module)):
         return None
     from hlo_opt.passes.control_flow.simplify import control_flow_editor, edit_once
     from hlo_opt.passes.control_flow.trips import ranges_in_bodies
@@ -76,10 +75,9 @@ def _control_flow_step(module: Module, simplifier: Simplifier) -> Callable[[], _
 
 def _settle(simplifier: Simplifier, computation: Computation, ranges: dict[int, Range]) -> bool:
     """Simplify one computation as far as it goes. `ranges` are those of its loop's counters."""
-    reads = [x for x in computation.instructions if ranges and x.operands == computation.parameters]
-    simplifier.given = {
-        x: ranges[x.attrs["index"]] for x in reads if x.attrs.get("index") in ranges
-    }
+    state = computation.parameters
+    reads = [x for x in computation.instructions if x.operands == state] if ranges else []
+    simplifier.given = {x: known for x in reads if (known := ranges.get(x.attrs.get("index", -1)))}
     changed = simplifier.run(computation)
     near = None
     for _ in range(0 if simplifier.final_layouts else MOST_SWEEPS):
