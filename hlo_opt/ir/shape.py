@@ -88,6 +88,7 @@ class Shape:
         "is_array",
         "is_tuple",
         "layout",
+        "rank",
         "type",
     )
 
@@ -102,6 +103,7 @@ class Shape:
         self.type = element_type
         self.dims = dims
         """The sizes; the bound of a `<=` dimension, and `UNBOUNDED` for `?`."""
+        self.rank = len(dims)
         self.layout = layout
         self.dynamic = dynamic
         """Which dimensions are dynamic; empty if none is."""
@@ -109,10 +111,6 @@ class Shape:
         """The elements of a tuple, or the array inside a buffer."""
         self.is_array = element_type.is_array
         self.is_tuple = element_type is Type.TUPLE
-
-    @cached_property
-    def rank(self) -> int:
-        return len(self.dims)
 
     @cached_property
     def depth(self) -> int:

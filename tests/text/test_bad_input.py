@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import hlo_opt
 from tests.generator import modules
-from tests.text.test_round_trip import TABLES, UNCHANGED, module_with
+from tests.text.test_round_trip import SUM, SUM_IN_LINES, TABLES, UNCHANGED, module_with, outcome
 
 
 def refusal(text):
@@ -57,10 +57,13 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize(("line", "cause"), MISTAKES.items())
-def test_a_mistake_in_an_instruction(line, cause):
-    error = refusal(module_with(line.replace("@", "")))
+@pytest.mark.parametrize(
+    ("first", "number"), [(SUM, 5), (SUM_IN_LINES, 9)], ids=["tokens", "lines"]
+)
+def test_a_mistake_in_an_instruction(line, cause, first, number):
+    error = refusal(module_with(line.replace("@", ""), first))
     assert cause in error.message
-    assert (error.line, error.column) == (5, len("  x = ") + line.index("@") + 1)
+    assert (error.line, error.column) == (number, len("  x = ") + line.index("@") + 1)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +86,7 @@ def test_a_mistake_in_an_instruction(line, cause):
         ("module @jit_f {\n}", 1, 'as_text(dialect="hlo")'),
         ("HloModule , replica_count=2\n{\n}", 1, "only for hashing"),
         ("x = f32[] add(a, f32[] b)", 1, "give one to a"),
+        ("ENTRY {\n  x = f32[] parameter(0)\n}\n", 1, "expected a name"),
         ("\n\x07\x00\x12", 2, "a binary file"),
         ("e { p = " + "(" * 10**4 + "f32[]" + ")" * 10**4 + " parameter(0) }", 1, "at most 64 deep"),
         ("e { p = f32[] parameter(0) r = " + "abs(" * 10**4 + "p" + ")" * 10**4 + " }", 1, "at most 64"),
@@ -98,7 +102,7 @@ def test_a_mistake_in_the_file(text, line, cause):
 def test_the_message_has_the_place_and_a_clipped_line_with_a_caret():
     error = refusal(module_with(f"f32[4,4] concatenate({'p, ' * 500}oops, {'p, ' * 500}p)"))
     head, quoted, caret = str(error).split("\n")
-    assert head.startswith("m.hlo:5:1528: error: 'oops' is not defined")
+    assert head.startswith("m.hlo:9:1528: error: 'oops' is not defined")
     assert len(quoted) < 140
     assert quoted[caret.index("^") :].startswith("oops")
 
@@ -108,17 +112,47 @@ def test_a_file_cut_between_computations_is_not_another_program():
     assert "cut off" in refusal(whole[: whole.index("ENTRY")]).message
 
 
-WORDS = ["", "-1", "9" * 30, "{", "}", "(", ")", ",", '"', "\n", "=", "%", "ROOT", "#0", "é", "/*"]
+WORDS = [
+    "",
+    "-1",
+    "9" * 30,
+    "{",
+    "}",
+    "(",
+    ")",
+    ",",
+    '"',
+    "\n",
+    "=",
+    "%",
+    "ROOT",
+    "#0",
+    "é",
+    "/*",
+    "//",
+]
+
+
+def damage(text, data):
+    words = re.split(r"(\W)", text)
+    for _ in range(data.draw(st.integers(1, 3))):
+        at = data.draw(st.integers(0, len(words) - 1))
+        words[at : at + data.draw(st.integers(0, 3))] = [data.draw(st.sampled_from(WORDS + words))]
+    return "".join(words)
+
+
+@pytest.mark.filterwarnings("ignore::hlo_opt.HloWarning")
+@settings(max_examples=settings().max_examples * 10)
+@given(st.sampled_from(UNCHANGED), st.data())
+def test_a_damaged_line_reads_the_same_whole_and_by_tokens(line, data):
+    line = damage(line, data)
+    assert outcome(module_with(line)) == outcome(module_with(line, SUM))
 
 
 @settings(max_examples=settings().max_examples * 10)
 @given(st.sampled_from([TABLES, *map(module_with, UNCHANGED)]) | modules(size=3), st.data())
 def test_damage_gives_a_module_or_a_located_error(text, data):
-    words = re.split(r"(\W)", text)
-    for _ in range(data.draw(st.integers(1, 3))):
-        at = data.draw(st.integers(0, len(words) - 1))
-        words[at : at + data.draw(st.integers(0, 3))] = [data.draw(st.sampled_from(WORDS + words))]
-    damaged = "".join(words)
+    damaged = damage(text, data)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", hlo_opt.HloWarning)
         try:

@@ -1,5 +1,6 @@
 """What is read comes back in XLA's spelling."""
 
+import re
 import struct
 
 import ml_dtypes
@@ -14,20 +15,18 @@ from hlo_opt.text.values.literals import literal_text
 from tests.support import find, names
 
 SUM = "sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }"
+SUM_IN_LINES = re.sub(r" (?=[ab] =|ROOT|})", "\n", SUM)
 
 
-def module_with(line):
-    return f"HloModule m\n{SUM}\nENTRY e {{\n  p = f32[4,4] parameter(0)\n  x = {line}\n}}\n"
+def module_with(line, first=SUM_IN_LINES):
+    """The text is read line by line, unless its `first` computation is on one line."""
+    return f"HloModule m\n{first}\nENTRY e {{\n  p = f32[4,4] parameter(0)\n  x = {line}\n}}\n"
 
 
 def printed(line):
     """What follows `x = `. The line is read once as a whole and once token by token."""
-    text = module_with(line)
-    output = hlo_opt.optimize(text)
-    assert (
-        hlo_opt.optimize(text.replace(SUM, "").replace("ENTRY e {\n", f"{SUM} ENTRY e {{ "))
-        == output
-    )
+    output = hlo_opt.optimize(module_with(line))
+    assert hlo_opt.optimize(module_with(line, SUM)) == output
     assert hlo_opt.optimize(output) == output
     return output.partition("%x = ")[2].partition("\n}\n")[0]
 
@@ -100,6 +99,35 @@ def test_printed_form_comes_back(line):
 )  # fmt: skip
 def test_other_spellings_are_printed_as_xla_would(line, expected):
     assert printed(line) == expected
+
+
+def outcome(text):
+    try:
+        return hlo_opt.optimize(text)
+    except hlo_opt.HloError:
+        return "refused"
+
+
+@pytest.mark.parametrize("line", UNCHANGED)
+def test_a_comment_hides_the_rest_of_its_line(line):
+    if "metadata" not in line:
+        line += ', statistics={visualizing_index=0,a=1}, metadata={op_name="a"}'
+    cuts = re.finditer(r'"(?:\\.|[^"])*"|(, (?=\w+=)| (?=[a-z-]+\())', line)
+    for at in (cut.start() for cut in cuts if cut[1]):
+        kept, hidden = line[:at], line[at:]
+        for comment in ("//", " // f(x)", ' /* " */ // "'):
+            commented = outcome(module_with(kept + comment + hidden))
+            assert commented == outcome(module_with(kept))
+
+
+def test_slashes_in_a_string_are_no_comment():
+    line = 'f32[4,4]{1,0} abs(%p), frontend_attributes={a="b://c"}, backend_config={"d":"//"}'
+    assert printed(line) == line
+
+
+def test_a_comment_after_a_heading_may_end_in_a_brace():
+    text = "e (x: f32[]) -> f32[] { // as in f() {\n  x = f32[] parameter(0)\n}\n"
+    assert names(hlo_opt.parse(text).entry) == ["x"]
 
 
 def test_lines_that_differ_in_one_number_or_callee_stay_apart():

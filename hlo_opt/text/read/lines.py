@@ -80,7 +80,7 @@ class LineReader:
         heading, closing = self._pattern("HEADING").match, self._pattern("CLOSING").match
         while start := heading(text, position):
             entry, name, result = start.groups()
-            body = Body(name, position, entry is not None, None)
+            body = Body(name, position, bool(entry), None)
             position = self._read_lines(body, start.end())
             while not (end := closing(text, position)) and (
                 following := self._read_unusual(body, position)
@@ -168,7 +168,13 @@ class LineReader:
         others = "".join(f", {name}" for name in names[2:])
         return names[0], names[1] if names[1:] else None, others, rest[position:]
 
+    def _refuse_comment(self, text: str) -> None:
+        """The rules would take a piece with a `//`, though it hides the rest of the line."""
+        if "//" in text and {"/", "'"}.intersection(self._pattern("QUOTED").sub("", text)):
+            raise HloError("not a usual line")
+
     def _shape(self, text: str) -> Shape:
+        self._refuse_comment(text)
         return parser().read_array(text) if text[-1] in "]}" else self._parse(text, "shape")
 
     def _head(self, result: str) -> Head:
@@ -205,6 +211,7 @@ class LineReader:
         return tail
 
     def _form(self, name: str, shape: Shape, opcode: Opcode, rest: str) -> Form:
+        self._refuse_comment(rest)
         first, *pieces = self._pattern("ATTRIBUTE_BREAK").split(rest)
         has_gaps = "..." in first and first != "{...})"
         if first[-1:] != ")" or has_gaps or (first == ")") == (opcode in _WITH_ARGUMENT):
