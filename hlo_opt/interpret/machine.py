@@ -114,6 +114,7 @@ class Machine:
         self.steps_left = self.budget.steps
 
     def spend(self, steps: int) -> None:
+        """Charge the budget. A kernel with a loop of its own adds about its microseconds."""
         self.steps_left -= steps
         if self.steps_left < 0:
             raise OverBudget(

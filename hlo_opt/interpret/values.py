@@ -17,6 +17,7 @@ Array: TypeAlias = NDArray[Any]
 """Often a view of another. Between instructions a numpy scalar may stand for rank 0."""
 
 Value: TypeAlias = Any
+"""Which of the three it is follows from its instruction's shape, which a type cannot express."""
 
 
 @cache

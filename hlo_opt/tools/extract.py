@@ -6,12 +6,11 @@ from collections.abc import Iterable
 
 from hlo_opt import build
 from hlo_opt.errors import HloError, suggestion
-from hlo_opt.ir import DONE_OF, Attrs, Computation, Instruction, Module, Op, Type, post_order
+from hlo_opt.ir import LATER_LINKS, Attrs, Computation, Instruction, Module, Op, Type, post_order
 from hlo_opt.ir.names import Names
 from hlo_opt.text.write.variations import inline_stack_frames
 from hlo_opt.verify.shapes import holds_buffer
 
-_LATER_LINKS = frozenset({*DONE_OF.values(), Op.ASYNC_UPDATE})
 _HEADER_KEPT = ("replica_count", "num_partitions", "frontend_attributes")
 
 
@@ -81,10 +80,10 @@ def _with_inseparables(computation: Computation, kept: set[Instruction]) -> set[
     """An asynchronous operation stays whole, and a pinned buffer cannot be a parameter."""
     for each in reversed(computation.instructions):
         if each in kept:
-            is_link = each.opcode in _LATER_LINKS
+            is_link = each.opcode in LATER_LINKS
             kept.update(x for x in each.operands if is_link or holds_buffer(x.shape))
     for each in computation.instructions:
-        if each.opcode in _LATER_LINKS and each.operands[0] in kept:
+        if each.opcode in LATER_LINKS and each.operands[0] in kept:
             kept.add(each)
     return kept
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -17,14 +16,16 @@ from hlo_opt.interpret.errors import CannotRun
 from hlo_opt.interpret.kernels.movement import broadcast, inverse
 from hlo_opt.interpret.kernels.reductions import padded, windows
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
-from hlo_opt.interpret.values import Array
+from hlo_opt.interpret.values import Array, dtype_of
 from hlo_opt.ir import Attrs, ElementType, Instruction, Op, WindowDim
 
 _PATCH_ELEMENTS = 1 << 18
 """About how much of a convolution's unfolded input exists at a time."""
 
 
-def _prepared(left: Array, right: Array, kind: ElementType, terms: int) -> tuple[Array, Array, Any]:
+def _prepared(
+    left: Array, right: Array, kind: ElementType, terms: int
+) -> tuple[Array, Array, type]:
     """Both operands in numpy's own types, and the type in which to sum `terms` products."""
     left, right = widen(left), widen(right)
     if "c" in (left.dtype.kind, right.dtype.kind):
@@ -46,7 +47,7 @@ def _are_integers(kind: ElementType, left: Array, right: Array) -> bool:
     return not kind.format and left.dtype.kind in "biu" and right.dtype.kind in "biu"
 
 
-def _as_matrices(x: Array, groups: Sequence[Sequence[int]], dtype: Any) -> Array:
+def _as_matrices(x: Array, groups: Sequence[Sequence[int]], dtype: type) -> Array:
     """A contiguous array with one dimension for each group of dimensions."""
     ordered = x.transpose([dim for group in groups for dim in group])
     sizes = [prod(x.shape[dim] for dim in group) for group in groups]
@@ -122,7 +123,7 @@ def _ragged_dot(instruction: Instruction, machine: Machine) -> Kernel:
         upto = summed.index(ragged) + 1
         left_dims = batch + summed[:upto]
         right_dims = attrs["rhs_batch_dims"] + attrs["rhs_contracting_dims"][:upto]
-        result = np.empty(instruction.shape.dims, convert(np.zeros(()), kind).dtype)
+        result = np.empty(instruction.shape.dims, dtype_of(kind))
         for group in range(sizes.shape[-1]):
             machine.spend(left.size // 256)
             mask = members(sizes, left.shape[ragged], group)

@@ -14,9 +14,9 @@ from hlo_opt.interpret.stand_ins import stand_in
 from hlo_opt.interpret.values import Array, Value, arrays_in, dtype_of, from_literal, zeros
 from hlo_opt.ir import Computation, Instruction, Literal, Op, Shape, Type
 
-kernel(Op.COPY, Op.OPT_BARRIER, Op.DOMAIN, Op.ADD_DEPENDENCY, Op.ASYNC_UPDATE, Op.PARAMETER)(
-    lambda _instruction, _: identity
-)
+_PASSING_ON = Op.COPY, Op.OPT_BARRIER, Op.DOMAIN, Op.ADD_DEPENDENCY, Op.ASYNC_UPDATE, Op.PARAMETER
+
+kernel(*_PASSING_ON)(lambda _instruction, _: identity)
 kernel(Op.TUPLE)(lambda _instruction, _: lambda *elements: elements)
 kernel(Op.AFTER_ALL)(lambda _instruction, _: lambda *_tokens: None)
 kernel(Op.GET_TUPLE_ELEMENT)(lambda instruction, _: itemgetter(instruction.attrs["index"]))

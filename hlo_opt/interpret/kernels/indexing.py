@@ -12,10 +12,10 @@ from hlo_opt.interpret.conversion import convert, widen
 from hlo_opt.interpret.kernels.applied import applied, packed, sole_opcode
 from hlo_opt.interpret.kernels.movement import broadcast, inverse
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
-from hlo_opt.interpret.values import Array
-from hlo_opt.ir import Computation, Instruction, Op
+from hlo_opt.interpret.values import Array, dtype_of
+from hlo_opt.ir import Computation, Instruction, Op, Opcode, Type
 
-_IN_SEQUENCE: dict[object, np.ufunc] = {
+_IN_SEQUENCE: dict[Opcode | None, np.ufunc] = {
     Op.ADD: np.add,
     Op.MULTIPLY: np.multiply,
     Op.MAXIMUM: np.maximum,
@@ -84,12 +84,12 @@ def combine_at(
     """A function that combines updates into flat targets at `places`, in order where they meet."""
     combine, root = applied(computation, machine), computation.root
     ufunc, kind = _IN_SEQUENCE.get(sole_opcode(computation)), root.shape.type
-    is_simple = not kind.is_complex and (kind.bits >= 8 or kind.name == "pred")
+    is_simple = not kind.is_complex and (kind.bits >= 8 or kind is Type.PRED)
     overwrites = len(computation.instructions) == 2 and root is computation.parameters[-1]
 
     def run(targets: Sequence[Array], places: Array, updates: Sequence[Array]) -> None:
         target, update = targets[0], updates[0]
-        if ufunc and is_simple and target.dtype == update.dtype == convert(update[:0], kind).dtype:
+        if ufunc and is_simple and target.dtype == update.dtype == dtype_of(kind):
             _ufunc_at(ufunc, target, places, update, kind.is_float)
         elif overwrites:
             last = np.full(len(target), -1)

@@ -13,7 +13,7 @@ from hlo_opt.interpret.kernels.dynamic import resized
 from hlo_opt.interpret.kernels.movement import broadcast
 from hlo_opt.interpret.machine import Kernel, Machine, kernel
 from hlo_opt.interpret.values import Array, zeros
-from hlo_opt.ir import Instruction, Op, Shape
+from hlo_opt.ir import Instruction, Op, Opcode, Shape
 
 
 def _rounded(shape: Shape, *arrays: Array) -> tuple[Array, ...]:
@@ -62,7 +62,7 @@ def _cholesky(instruction: Instruction, machine: Machine) -> Kernel:
     return run
 
 
-def solve_triangular(a: Array, b: Array, left: bool, lower: bool, unit: bool, form: str) -> Array:
+def _solve_triangular(a: Array, b: Array, left: bool, lower: bool, unit: bool, form: str) -> Array:
     """Solve op(a) x = b, or x op(a) = b, for all batches at once. `form` is N, T or C."""
     a, x = as_double(a), as_double(b)
     a = a.conj() if form == "C" else a
@@ -86,7 +86,7 @@ def _triangular_solve(instruction: Instruction, machine: Machine) -> Kernel:
 
     def run(a: Array, b: Array) -> Array:
         machine.spend(b.size * a.shape[-1] >> 12)
-        return round_result(solve_triangular(a, b, *options), instruction.shape.type)
+        return round_result(_solve_triangular(a, b, *options), instruction.shape.type)
 
     return run
 
@@ -123,5 +123,5 @@ def _batch_norm(instruction: Instruction, _: Machine) -> Kernel:
         dx = centred * spread(scale) / np.sqrt(spread(variance) + epsilon)
         return _rounded(shape, dx, (dy * unit).sum(others), dy.sum(others))
 
-    kernels: dict[object, Kernel] = {Op.BATCH_NORM_TRAINING: training, Op.BATCH_NORM_GRAD: grad}
+    kernels: dict[Opcode, Kernel] = {Op.BATCH_NORM_TRAINING: training, Op.BATCH_NORM_GRAD: grad}
     return kernels.get(instruction.opcode, inference)

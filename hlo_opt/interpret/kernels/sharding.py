@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from math import prod
+from operator import mul
 
 import numpy as np
 
@@ -97,20 +98,20 @@ def _boxes(
         return None
     boxes = []
     for tiles, whole, shard in zip(tilings, wholes, shards, strict=True):
-        if not tiles or len(tiles[0]) != whole.rank or len(tiles) != machine.grid.partitions:
+        if not tiles or len(tiles) != machine.grid.partitions or not _cover(tiles, whole, shard):
             return None
-        if (
-            tuple((max(each) + 1) * n for *each, n in zip(*tiles, shard.dims, strict=True))
-            != whole.dims
-        ):
-            return None
-        boxes.append(
-            [
-                tuple(slice(at * n, at * n + n) for at, n in zip(tile, shard.dims, strict=True))
-                for tile in tiles
-            ]
-        )
+        boxes.append([_box(tile, shard) for tile in tiles])
     return boxes
+
+
+def _cover(tiles: Tiles, whole: Shape, shard: Shape) -> bool:
+    """Whether shards at these places reach exactly to the end of each dimension."""
+    counts = [max(places) + 1 for places in zip(*tiles, strict=True)]
+    return len(counts) == whole.rank and tuple(map(mul, counts, shard.dims)) == whole.dims
+
+
+def _box(tile: tuple[int, ...], shard: Shape) -> tuple[slice, ...]:
+    return tuple(slice(at * n, at * n + n) for at, n in zip(tile, shard.dims, strict=True))
 
 
 def _leaves(operands: Sequence[Value]) -> list[Value]:

@@ -1,0 +1,64 @@
+"""Checks on many cores, in processes that may be killed, as for want of memory."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+
+from hlo_opt.passes.plugins import load_files
+from hlo_opt.tools.golden import Verdict
+
+Pair = tuple[str, str]
+"""A golden file and its input."""
+
+
+def in_processes(
+    check: Callable[[Pair], Verdict], pairs: list[Pair], count: int, plugins: Sequence[str]
+) -> Iterator[Verdict]:
+    """In order. A killed worker takes its pool along, so each pair left gets a try alone."""
+    new_pool = partial(ProcessPoolExecutor, initializer=_start_worker, initargs=(plugins,))
+    pool = new_pool(count)
+    try:
+        futures = [_submit(pool, check, pair) for pair in pairs]
+        for (golden, path), future in zip(pairs, futures, strict=True):
+            if _is_lost(future):
+                with new_pool(1) as alone:
+                    future = alone.submit(check, (golden, path))
+            if _is_lost(future):
+                yield Verdict("failed", path, golden, [f"{path}: error: its process was killed"])
+            else:
+                yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _submit(
+    pool: ProcessPoolExecutor, check: Callable[[Pair], Verdict], pair: Pair
+) -> Future[Verdict]:
+    try:
+        return pool.submit(check, pair)
+    except BrokenProcessPool as error:  # A worker was killed before all were handed out.
+        lost: Future[Verdict] = Future()
+        lost.set_exception(error)
+        return lost
+
+
+def _is_lost(future: Future[Verdict]) -> bool:
+    return isinstance(future.exception(), BrokenProcessPool)
+
+
+def _start_worker(plugins: Sequence[str]) -> None:
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    load_files(plugins)
