@@ -14,22 +14,25 @@ from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.calls.unshare import MAX_GROWTH
 from hlo_opt.passes.control_flow.editor import Editor, elements_of
 from hlo_opt.passes.control_flow.trips import tested_counter, trip_count
+from hlo_opt.passes.spec import between
 
 
 def run(
     module: Module,
     *,
-    max_trips: Annotated[int, "The most trips of a loop that is unrolled."] = 64,
-    max_instructions: Annotated[int, "The most instructions that one loop may become."] = 10_000,
+    max_trips: Annotated[int, "The most trips of a loop that is unrolled.", between(0)] = 64,
+    max_instructions: Annotated[
+        int, "The most instructions that one loop may become.", between(0)
+    ] = 10_000,
 ) -> bool:
     def unroll(editor: Editor, loop: Instruction) -> Instruction | None:
         condition, body = loop.callees
         trips = trip_count(loop)
-        if (
-            trips is None
-            or trips > max_trips
-            or trips * editor.inlined_size(body) > max_instructions
-        ):
+        if trips is None or trips > max_trips:
+            return None
+        # Between two trips the state is taken apart, which may be more work than a short body.
+        is_too_wide = trips * len(loop.shape.elements) > MAX_GROWTH
+        if is_too_wide or trips * editor.inlined_size(body) > max_instructions:
             return None
         if editor.effects.inside(condition) or (editor.effects.inside(body) and trips != 1):
             return None

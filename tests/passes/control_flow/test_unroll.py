@@ -20,6 +20,19 @@ def test_limits(optimize, options):
     assert having(Op.WHILE, optimize(f"while_loop_unroller{{{options}}}", counted(**WAVE)))
 
 
+@pytest.mark.parametrize("option", ["max-trips", "max-instructions"])
+def test_a_negative_limit_is_refused(option):
+    with pytest.raises(hlo_opt.HloError, match="at least 0"):
+        hlo_opt.optimize(counted(**WAVE), f"while_loop_unroller{{{option}=-1}}")
+
+
+def test_many_trips_of_a_short_body_with_a_wide_state_are_left():
+    variables = "; ".join(f"v{n}: f32[4] = x -> v0" for n in range(200))
+    text = hlo_opt.optimize(counted(variables, before=X, limit=100_000), "dce")
+    passes = "while_loop_unroller{max-trips=100000,max-instructions=1000000}"
+    assert hlo_opt.optimize(text, passes) == text
+
+
 def test_a_huge_count_is_left_at_once():
     text = counted(**WAVE, limit=2_000_000_000)
     passes = "while_loop_unroller{max-trips=2000000000,max-instructions=1000000000000}"
