@@ -68,12 +68,9 @@ class _Devices:
     def __init__(self, module: Module) -> None:
         header = Grid(module.attrs["replica_count"], module.attrs["num_partitions"])
         self._grid = header if header.size > 1 and header == device_grid(module) else None
-        self._given = 0
+        single = _REPLICAS * (header.replicas == 1) | _PARTITIONS * (header.partitions == 1)
+        self._given = single if self._grid else 0
         """Every value is the same across what there is only one of."""
-        if self._grid:
-            self._given = _REPLICAS * (header.replicas == 1) | _PARTITIONS * (
-                header.partitions == 1
-            )
         self.needless: set[Instruction] = set()
         """The all-reduces to which all members bring the same."""
         self._functions: set[Computation] = set()

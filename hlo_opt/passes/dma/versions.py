@@ -18,6 +18,9 @@ from hlo_opt.ir import (
 from hlo_opt.passes.calls.unshare import copy_with_private_callees
 from hlo_opt.passes.dma.roles import Role, Roles
 
+_FENCE = Attrs(custom_call_target=cluster.FENCE, custom_call_has_side_effect=True)
+_NOTHING = tuple_shape(())
+
 
 class Versions:
     """Both versions of a module's computations. Add them callees first."""
@@ -35,7 +38,8 @@ class Versions:
         due, number = set(barriers), 0
         for at, instruction in enumerate([*computation.instructions, None]):
             if at in due:
-                self._add_barrier(computation, number, instruction, compute, dma)
+                position = (instruction or computation.root).position
+                self._add_barrier(computation.name, number, position, compute, dma)
                 number += 1
             if instruction is None:
                 break
@@ -56,30 +60,22 @@ class Versions:
         self.dma[computation] = dma.finish(computation, fresh(f"{name}.dma"))
 
     def _add_barrier(
-        self,
-        computation: Computation,
-        number: int,
-        before: Instruction | None,
-        compute: _Version,
-        dma: _Version,
+        self, stem: str, number: int, position: int, compute: _Version, dma: _Version
     ) -> None:
-        stem = computation.name
-        label = FrozenDict({cluster.LABEL: f"{stem}.{number}"})
-        for version, name, target, marks in (
-            (compute, f"{stem}.fence{number}", cluster.FENCE, None),
-            (compute, f"{stem}.barrier{number}", cluster.BARRIER, label),
-            (dma, f"{stem}.barrier{number}.dma", cluster.BARRIER, label),
+        barrier = Attrs(
+            custom_call_target=cluster.BARRIER,
+            custom_call_has_side_effect=True,
+            frontend_attributes=FrozenDict({cluster.LABEL: f"{stem}.{number}"}),
+        )
+        for version, wanted, attrs in (
+            (compute, f"{stem}.fence{number}", _FENCE),
+            (compute, f"{stem}.barrier{number}", barrier),
+            (dma, f"{stem}.barrier{number}.dma", barrier),
         ):
-            instruction = build.make(
-                Op.CUSTOM_CALL,
-                shape=tuple_shape(()),
-                custom_call_target=target,
-                custom_call_has_side_effect=True,
-                frontend_attributes=marks,
+            name = self.module.fresh_name(wanted)
+            version.instructions.append(
+                Instruction(Op.CUSTOM_CALL, _NOTHING, [], attrs, name=name, position=position)
             )
-            instruction.name = self.module.fresh_name(name)
-            instruction.position = (before or computation.root).position
-            version.instructions.append(instruction)
 
     def _adapt_to_dma(self, instruction: Instruction, role: Role) -> None:
         if role is Role.CONTROL:
