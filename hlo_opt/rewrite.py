@@ -134,6 +134,8 @@ class Sweep:
                 self.rewrites.setdefault(opcode, []).append(rewrite)
         self._plans: dict[Hashable, tuple[Sequence[Rewrite], int | None]] = {}
         self._kinds: dict[Hashable, int] = {}
+        self._looks_of_callers: list[Hashable] = []
+        self._merged: dict[Instruction, list[Instruction]] = {}
         self._gone: set[Instruction] = set()
         self._replaced: dict[Instruction, Instruction] = {}
         self._seen: dict[Hashable, Instruction] = {}
@@ -172,6 +174,9 @@ class Sweep:
         placed = self.walk(computation.instructions[::-1], watch)
         if not self._replaced:
             return False
+        while self._merged:  # All at once, as one instruction may have taken in thousands.
+            twin, olds = self._merged.popitem()
+            twin.also_does(*olds)
         while computation.root in self._replaced:
             computation.root = self._replaced[computation.root]
         computation.instructions = list(filterfalse(self._gone.__contains__, placed))
@@ -223,12 +228,7 @@ class Sweep:
                     value = (kind, *operands)
                 twin = seen.setdefault(value, old)
                 if twin is not old:
-                    if (
-                        twin in placed
-                        and twin not in self._gone
-                        and twin.shape.dims == old.shape.dims
-                    ):
-                        self._hand_over(old, twin.also_does(old))
+                    if twin in placed and self._merge(old, twin):
                         watch.add(old)
                         continue
                     seen[value] = old
@@ -253,7 +253,25 @@ class Sweep:
         # A number hashes faster than whatever describes the kind.
         number = None if kind is None else self._kinds.setdefault(kind, len(self._kinds))
         self._plans[look] = plan = rewrites, number
+        if instruction.callees:
+            self._looks_of_callers.append(look)
         return plan
+
+    def forget_callees(self) -> None:
+        """Call this once a computation has come to mean something else, as by losing a result."""
+        while self._looks_of_callers:
+            del self._plans[self._looks_of_callers.pop()]
+
+    def _merge(self, old: Instruction, twin: Instruction) -> bool:
+        """Replace `old` by what was the same when it was seen, if it still is."""
+        reads = old.operands
+        is_swapped = old.opcode.is_commutative and twin.operands == reads[::-1]
+        if twin in self._gone or not (is_swapped or twin.operands == reads):
+            return False
+        if old.lineage:
+            self._merged.setdefault(twin, []).append(old)
+        self._hand_over(old, twin)
+        return True
 
     def fits(self, new: Instruction, old: Instruction) -> bool:
         """Whether `new` may take the place of `old`."""

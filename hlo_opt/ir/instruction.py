@@ -87,12 +87,11 @@ class Instruction:
             self.metadata = old.metadata
         if self.position == NOWHERE:
             self.position = old.position
-        return self.also_does(old)
+        return self.also_does(old) if old.lineage else self
 
-    def also_does(self, old: Instruction) -> Instruction:
+    def also_does(self, *olds: Instruction) -> Instruction:
         """As `stands_for`, for an instruction that was there already and keeps its own metadata."""
-        if old.lineage:
-            self.lineage = tuple(dict.fromkeys(self.lineage + old.lineage))
+        self.lineage = tuple({mark: None for each in (self, *olds) for mark in each.lineage})
         return self
 
     def run_after(self, predecessors: Iterable[Instruction]) -> None:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from hlo_opt.analysis.equal_computations import Identities
-from hlo_opt.ir import CONTROL_FLOW, Computation, Module, post_order
+from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, post_order
 from hlo_opt.rewrite import OWNERS, callers_in
 
 
@@ -42,17 +42,20 @@ def run(module: Module) -> bool:
 
 def _hand_on_lineage(twins: dict[Computation, Computation], identities: Identities) -> None:
     """Tell `--validate` which instructions now do the work of those that go."""
+    replaced: dict[Instruction, list[Instruction]] = {}
 
     def callee_pairs(
         pair: tuple[Computation, Computation],
     ) -> list[tuple[Computation, Computation]]:
         below: list[tuple[Computation, Computation]] = []
         for old, new in zip(*map(identities.order, pair), strict=True):
-            new.also_does(old)
+            replaced.setdefault(new, []).append(old)
             below += zip(old.callees, new.callees, strict=True)
         return below
 
     post_order(twins.items(), callee_pairs)
+    for new, olds in replaced.items():
+        new.also_does(*olds)
 
 
 def _outline(computation: Computation) -> Hashable:

@@ -48,6 +48,10 @@ class Merging(Sweep):
             attrs = attrs.without("origin", "statistics")
         return opcode, shape, attrs, *map(self.identities.of, instruction.callees)
 
+    def forget_callees(self) -> None:
+        super().forget_callees()
+        self.identities = Identities(self.module)
+
     def hold(self, computation: Computation) -> set[Instruction]:
         held = super().hold(computation) | held_by_buffers(self.module, computation)
         if Op.DOMAIN in map(attrgetter("opcode"), computation.instructions):

@@ -44,6 +44,7 @@ def run(module: Module, *, fast_math: FastMath = False) -> bool:
         for computation in edited:
             settled.pop(computation, None)
         progress = bool(edited)
+        simplifier.forget_callees()
         computations = open_computations(module)
         for done, each in enumerate(computations):
             if each not in settled or settled[each] != (each.callees(), ranges.get(each)):

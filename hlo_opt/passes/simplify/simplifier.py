@@ -54,7 +54,7 @@ class Simplifier(Merging):
         """The ranges of loop counters."""
         self.left_alone: set[Instruction] = set()
         """What the last sweep kept from the rules."""
-        self._merge = merge
+        self._is_merging = merge
         self._laws: dict[Opcode, list[Law]] = {}
         for each in laws:
             for opcode in each.opcodes:
@@ -132,7 +132,7 @@ class Simplifier(Merging):
                         rewrites.append(rewrite)
             if opcode in _ALGEBRAIC and (not is_visible or "sharding" in attrs):
                 rewrites.append(self._veil)
-        return Plan(rewrites, self.kind(instruction) if self._merge else None)
+        return Plan(rewrites, self.kind(instruction) if self._is_merging else None)
 
     def _laws_for(self, op: Instruction) -> list[tuple[When | None, Rewrite]]:
         key = opcode, kind, inputs = op.opcode, op.shape.type, frozenset(map(_opcode, op.operands))

@@ -75,6 +75,29 @@ def test_each_step_opens_the_way_for_the_next(optimize):
     assert module.instruction_count() == 3
 
 
+def test_what_read_a_value_in_its_old_shape_is_not_merged_with_what_reads_it_in_the_new():
+    source = "tuple((v := sine(reshape(f32[3, 4], 2, 6)))[1:2, :2], reshape(v, 3, 4)[1:2, :2])"
+    before, after = simplified(source)
+    assert opcodes(after).count("slice") == 2
+    assert_same_bits(before, after)
+
+
+def test_equal_fusions_that_lose_different_outputs_are_not_merged_later(optimize):
+    body = "{ p = s32[4] parameter(0); a = negate(p); b = multiply(p, p); ROOT t = tuple(a, b) }"
+    text = f"""f {body}; g {body}
+        same {{ ROOT p = s32[4] parameter(0) }}; other {{ p = s32[4] parameter(0); n = abs(p) }}
+        ENTRY main {{ x = s32[4] parameter(0); no = pred[] constant(false); k = not(no)
+            y = conditional(k, x, x), true_computation=same, false_computation=other
+            u = (s32[4], s32[4]) fusion(x), kind=kLoop, calls=f
+            v = (s32[4], s32[4]) fusion(y), kind=kLoop, calls=g
+            u0 = get-tuple-element(u), index=0; u1 = get-tuple-element(u), index=1
+            v0 = get-tuple-element(v), index=0; v1 = get-tuple-element(v), index=1
+            r = select(k, u0, u1); q = select(k, v1, v0); ROOT t = tuple(r, q) }}"""
+    module = optimize("simplify", text.replace(";", "\n"))
+    assert expression(module.entry.root) == "tuple(fusion(x), fusion(x))"
+    assert count(module, "fusion") == 2
+
+
 @given(modules())
 def test_a_second_run_changes_nothing_and_nothing_is_fused(text):
     module = hlo_opt.parse(text)
