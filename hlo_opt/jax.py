@@ -20,7 +20,7 @@ from jax.extend import xla
 from hlo_opt.api import parse, run_passes, to_text
 from hlo_opt.errors import HloError, HloWarning, UsageError
 from hlo_opt.ir import Module
-from hlo_opt.passes.fusion.copy_insertion import restore_copies
+from hlo_opt.passes.buffers.copy_insertion import restore_copies
 from hlo_opt.pipeline.plan import read_plan
 
 # These parts of JAX have no type annotations.

@@ -103,7 +103,7 @@ def _keep_copies_sufficient(step: Step, module: Module) -> None:
     A user's own pass is left to answer for itself.
     """
     if module.has_its_copies and not module.is_scheduled and isinstance(step.row.code, str):
-        from hlo_opt.passes.fusion.copy_insertion import restore_copies
+        from hlo_opt.passes.buffers.copy_insertion import restore_copies
 
         restore_copies(module)
         module.sort_computations()

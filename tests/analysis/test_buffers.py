@@ -1,7 +1,7 @@
 import hlo_opt
 from hlo_opt.analysis.buffers import Dataflow, overwrite_orderings
 from hlo_opt.analysis.liveness import Liveness
-from tests.passes.fusion.test_copy_insertion import PUT, READ_FIRST, SCHEDULED, loop, module_text
+from tests.passes.buffers.test_copy_insertion import PUT, READ_FIRST, SCHEDULED, loop, module_text
 from tests.support import find
 
 

@@ -6,8 +6,8 @@ import pytest
 import hlo_opt
 from hlo_opt.interpret import random_arguments
 from hlo_opt.simulate import simulate
-from tests.passes.fusion.programs import program
-from tests.passes.fusion.test_copy_insertion import (
+from tests.passes.buffers.programs import program
+from tests.passes.buffers.test_copy_insertion import (
     DONATED,
     PUT,
     READ_FIRST,

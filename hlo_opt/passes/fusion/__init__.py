@@ -1,4 +1,4 @@
-"""Fusion, and the copies that make shared buffers safe."""
+"""Passes that merge instructions into kernels."""
 
 from hlo_opt.passes.spec import Pass
 
@@ -13,10 +13,5 @@ PASSES = (
         "multi-output-fusion",
         "fusion.multi_output",
         "Merge siblings, producers with consumers, and updates of different arrays.",
-    ),
-    Pass(
-        "copy-insertion",
-        "fusion.copy_insertion",
-        "Add the copies that shared buffers need, and remove the others.",
     ),
 )

@@ -8,7 +8,7 @@ from hlo_opt.analysis.buffers import Buffer, Dataflow, Value
 from hlo_opt.analysis.cost import Costs
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op, post_order
-from hlo_opt.passes.fusion.copy_insertion import needs_copies, restore_copies
+from hlo_opt.passes.buffers.copy_insertion import needs_copies, restore_copies
 from hlo_opt.passes.fusion.kernel import Region
 from hlo_opt.progress import report_progress
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hlo_opt.analysis.buffers import Buffer
 from hlo_opt.ir import Instruction, Module, Op
-from hlo_opt.passes.fusion.copy_insertion import restore_copies
+from hlo_opt.passes.buffers.copy_insertion import restore_copies
 from hlo_opt.tools import totals
 from hlo_opt.tools.occupancy import Occupancy
 from hlo_opt.tools.origins import Origin, origin_of

@@ -23,7 +23,7 @@ from hlo_opt.ir import (
     array_shape,
     tuple_shape,
 )
-from hlo_opt.passes.fusion.copy_insertion import needs_copies, restore_copies
+from hlo_opt.passes.buffers.copy_insertion import needs_copies, restore_copies
 from hlo_opt.passes.spec import Size
 
 _START_OF = {

@@ -9,8 +9,8 @@ from hlo_opt import build
 from hlo_opt.analysis.in_place import source_of
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.ir import DONE_OF, Attrs, Computation, Index, Instruction, Module, Op, Shape
-from hlo_opt.passes.fusion.coalescing import SEARCH_BUDGET, Copy, Moment
-from hlo_opt.passes.fusion.copy_plan import Plan, Return
+from hlo_opt.passes.buffers.coalescing import SEARCH_BUDGET, Copy, Moment
+from hlo_opt.passes.buffers.copy_plan import Plan, Return
 
 Change = Callable[[Instruction], Instruction]
 

@@ -19,16 +19,16 @@ from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.in_place import keeps_order, may_reuse
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.ir import Computation, Index, Instruction, Module, Op, Opcode, post_order
-from hlo_opt.passes.calls.unshare import copy_with_private_callees
-from hlo_opt.passes.fusion.coalescing import SEARCH_BUDGET, Coalescer
-from hlo_opt.passes.fusion.copy_placement import (
+from hlo_opt.passes.buffers.coalescing import SEARCH_BUDGET, Coalescer
+from hlo_opt.passes.buffers.copy_placement import (
     Editor,
     make_way_for_transfers,
     missing_edges,
     place_copies,
 )
-from hlo_opt.passes.fusion.copy_plan import Plan, Role, parameter_slots, result_slots
-from hlo_opt.passes.fusion.private_targets import separate_targets, unsafe_fusions
+from hlo_opt.passes.buffers.copy_plan import Plan, Role, parameter_slots, result_slots
+from hlo_opt.passes.buffers.private_targets import separate_targets, unsafe_fusions
+from hlo_opt.passes.calls.unshare import copy_with_private_callees
 from hlo_opt.progress import report_progress
 
 _ROUNDS = 4

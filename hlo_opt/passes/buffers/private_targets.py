@@ -9,7 +9,7 @@ from __future__ import annotations
 from hlo_opt import build
 from hlo_opt.analysis.in_place import fused_updates, in_place_pairs, racing_reader, source_of
 from hlo_opt.ir import Computation, Instruction, Module, Op
-from hlo_opt.passes.fusion.copy_placement import Editor
+from hlo_opt.passes.buffers.copy_placement import Editor
 
 
 def unsafe_fusions(computation: Computation) -> list[Instruction]:

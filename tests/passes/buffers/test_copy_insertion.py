@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import hlo_opt
 from hlo_opt.analysis.buffers import Dataflow
-from hlo_opt.passes.fusion.copy_insertion import needs_copies
+from hlo_opt.passes.buffers.copy_insertion import needs_copies
 from hlo_opt.simulate import simulate
-from tests.passes.fusion.programs import program
+from tests.passes.buffers.programs import program
 from tests.support import count, find
 
 SCHEDULED = ", is_scheduled=true"

@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 from hlo_opt.analysis.forwarding import behind
 from hlo_opt.analysis.trees import Tree, filled, flatten, forward, unflatten
 from hlo_opt.ir import DONE_OF, Alias, Computation, Index, Instruction, Module, Op, Shape
-from hlo_opt.passes.fusion.copy_insertion import needs_copies, restore_copies
+from hlo_opt.passes.buffers.copy_insertion import needs_copies, restore_copies
 
 _Source = tuple[int, Index]
 """The number of a parameter, and an index into it."""

@@ -10,7 +10,7 @@ from hlo_opt.analysis.calls import RUNS_CALLEES, arguments
 from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.analysis.in_place import in_place_pairs
 from hlo_opt.ir import Computation, Index, Instruction, Op, post_order
-from hlo_opt.passes.fusion.coalescing import Coalescer, Copy, Moment, Version
+from hlo_opt.passes.buffers.coalescing import Coalescer, Copy, Moment, Version
 
 
 class Role(NamedTuple):

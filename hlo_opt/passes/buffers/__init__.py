@@ -1,0 +1,16 @@
+"""Passes that let values share a buffer, and add the copies that make that safe."""
+
+from hlo_opt.passes.spec import Pass
+
+PASSES = (
+    Pass(
+        "copy-insertion",
+        "buffers.copy_insertion",
+        "Add the copies that shared buffers need, and remove the others.",
+    ),
+    Pass(
+        "optimize_input_output_buffer_alias",
+        "buffers.aliasing",
+        "Let results reuse the buffers of parameters of the same size.",
+    ),
+)
