@@ -112,7 +112,7 @@ def outcome(text):
 def test_a_comment_hides_the_rest_of_its_line(line):
     if "metadata" not in line:
         line += ', statistics={visualizing_index=0,a=1}, metadata={op_name="a"}'
-    cuts = re.finditer(r'"(?:\\.|[^"])*"|(, (?=\w+=)| (?=[a-z-]+\())', line)
+    cuts = re.finditer(r'"(?:\\.|[^"])*"|(, (?=\w\w+=)| (?=[a-z-]+\())', line)
     for at in (cut.start() for cut in cuts if cut[1]):
         kept, hidden = line[:at], line[at:]
         for comment in ("//", " // f(x)", ' /* " */ // "'):
