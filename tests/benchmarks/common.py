@@ -72,6 +72,24 @@ def best_times(*commands, runs=5):
     return times
 
 
+def whole_process(*words, gigabytes=4, seconds=600):
+    """The exit status, CPU seconds and peak resident MB of one command, under caps."""
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (gigabytes << 30,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds,) * 2)
+
+    # Linux counts the parent's memory at the fork in a child's peak, so a small one forks for us.
+    relay = """if True:
+        import os, sys
+        quiet = [(os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_WRONLY, 0) for n in (1, 2)]
+        _, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+        print(os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime, used.ru_maxrss >> 10)"""
+    command = [sys.executable, "-c", relay, *map(str, words)]
+    status, cpu, peak = subprocess.check_output(command, preexec_fn=cap).split()
+    return int(status), float(cpu), int(peak)
+
+
 def show_table(titles, rows):
     """Print rows of text and numbers."""
     table = Table(titles[0], *(Column(title, justify="right") for title in titles[1:]), box=None)

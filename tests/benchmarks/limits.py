@@ -1,34 +1,34 @@
 """Modules that are extreme in one way, through `hlo-opt --passes=simplify`: read, verified,
-simplified and printed by one process under a cap of 4 GiB. Wall time, and peak resident memory.
+simplified and printed by one process under a cap of 4 GiB. CPU time, and peak resident memory.
 """
 
-import os
 import re
-import resource
-import subprocess
 import tempfile
-import time
 
-from tests.benchmarks.common import HLO_OPT, corpus, show_table
+from tests.benchmarks.common import HLO_OPT, corpus, show_table, whole_process
 
 
 def ten_models():
-    """Ten copies of a dump, all of which an entry calls."""
-    text = corpus("models/mixtral*.hlo")[0].read_text()
+    return copies_of("mixtral", 10)
+
+
+def copies_of(model, count):
+    """Copies of a dump without frame tables, all of which an entry calls."""
+    text = corpus(f"models/{model}*.hlo")[0].read_text()
     header, _, body = text.partition("\n")
     layout = re.sub(r"/\*.*?\*/", "", re.search(r"layout=\{(\(.*?\))->", header)[1])
     shapes = re.findall(r"\w+\[.*?\](?:\{.*?\})?", layout)
     name = re.search(r"^ENTRY %(\S+)", body, re.MULTILINE)[1]
-    copies = [re.sub(r"%(?=\w)", f"%m{n}_", body.replace("ENTRY ", "")) for n in range(10)]
+    copies = [re.sub(r"%(?=\w)", f"%m{n}_", body.replace("ENTRY ", "")) for n in range(count)]
     lines = []
-    for n in range(10):
+    for n in range(count):
         numbers = range(n * len(shapes), (n + 1) * len(shapes))
         lines += [
             f"p{i} = {shape} parameter({i})" for i, shape in zip(numbers, shapes, strict=True)
         ]
         lines.append(f"c{n} = call({', '.join(f'p{i}' for i in numbers)}), to_apply=m{n}_{name}")
-    lines.append(f"all = tuple({', '.join(f'c{n}' for n in range(10))})")
-    return "HloModule ten\n" + "".join(copies) + computation("e", lines)
+    lines.append(f"all = tuple({', '.join(f'c{n}' for n in range(count))})")
+    return "HloModule copies\n" + "".join(copies) + computation("e", lines)
 
 
 def computation(name, lines):
@@ -53,21 +53,9 @@ def calls(depth=10_000):
 
 
 def measure(text):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
-
     with tempfile.NamedTemporaryFile("w") as file:
         print(text, file=file, flush=True)
-        start = time.perf_counter()
-        words = [HLO_OPT, "--passes=simplify", file.name]
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, preexec_fn=cap)
-        _, status, usage = os.wait4(process.pid, 0)
-    return (
-        len(text) / 1e6,
-        os.waitstatus_to_exitcode(status),
-        time.perf_counter() - start,
-        usage.ru_maxrss >> 10,
-    )
+        return len(text) / 1e6, *whole_process(HLO_OPT, "--passes=simplify", file.name)
 
 
 def main():

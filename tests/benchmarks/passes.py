@@ -12,7 +12,10 @@ from functools import partial
 from pathlib import Path
 
 import hlo_opt
+from hlo_opt.interpret import random_arguments
 from hlo_opt.passes import all_passes
+from hlo_opt.simulate import simulate
+from hlo_opt.text.write.styles import STYLES
 from tests.benchmarks.common import HLO_OPT, capped, corpus, oracle, show_table, timed
 
 
@@ -48,17 +51,42 @@ def pass_row(row, inputs, xla_names):
 def commands(plain, scheduled):
     root = hlo_opt.parse(plain.read_text()).entry.root.name
     return {
-        **{
-            f"--print={style}": [f"--print={style}", plain]
-            for style in ("long", "xla", "canonical")
-        },
+        **{f"--print={style}": [f"--print={style}", plain] for style in STYLES},
         "--validate (cse)": ["--passes=cse", "--validate", plain],
         "run": ["run", plain],
         "simulate --no-values": ["simulate", "--no-values", scheduled],
         "diff": ["diff", plain, plain],
         "report": ["report", plain],
         "extract": ["extract", root, "--depth=5", plain],
+        "reduce, 20 tries": ["reduce", "--test=! grep -q dot {}", "--max-tries=20", plain],
+        "--update": ["--update", scheduled.with_suffix(".golden"), plain],
+        "--check": ["--check", scheduled.with_suffix(".golden"), plain],
     }
+
+
+# What the Python API has of the commands.
+CALLS = {
+    **{f"--print={style}": partial(hlo_opt.to_text, style=style) for style in STYLES},
+    "--validate (cse)": partial(hlo_opt.run_passes, passes="cse", validate=True),
+    "run": lambda module: hlo_opt.evaluate(module, random_arguments(module)),
+    "simulate --no-values": lambda module: simulate(module, values=False),
+}
+
+
+def command_row(name, inputs):
+    cells = [name]
+    for plain, scheduled in inputs:
+        words = commands(plain, scheduled)[name]
+        cells.append(capped(call_time, name, words[-1]) if name in CALLS else "")
+        cells.append(through_cli(*words))
+    return cells
+
+
+def call_time(name, path):
+    try:
+        return timed(CALLS[name], hlo_opt.parse(path.read_text()))[1]
+    except hlo_opt.HloError:
+        return "refused"
 
 
 def main():
@@ -72,6 +100,6 @@ def main():
         xla_names = capped(lambda: list(oracle().passes()))
         titles = [f"{size} {way}" for size in ("small", "large") for way in ("api", "cli", "XLA")]
         show_table(["pass", *titles], [pass_row(row, inputs, xla_names) for row in all_passes()])
-        small, large = (commands(*each) for each in inputs)
-        rows = [[name, through_cli(*small[name]), through_cli(*large[name])] for name in small]
-        show_table(["command", "small", "large"], rows)
+        titles = [title for title in titles if "XLA" not in title]
+        rows = [command_row(name, inputs) for name in commands(*inputs[0])]
+        show_table(["command", *titles], rows)

@@ -4,22 +4,24 @@ As a whole process: the least wall time of five runs in turn, and the peak resid
 the API: CPU time of parse and print, the least of three in one process.
 """
 
-import os
-import subprocess
 import sys
 from statistics import geometric_mean
 
 import hlo_opt
-from tests.benchmarks.common import HLO_OPT, best_times, capped, corpus, oracle, show_table, timed
+from tests.benchmarks.common import (
+    HLO_OPT,
+    best_times,
+    capped,
+    corpus,
+    oracle,
+    show_table,
+    timed,
+    whole_process,
+)
 
 PEER = """import sys; from jaxlib import _hlo
 options = _hlo.HloPrintOptions(); options.print_large_constants = True
 print(_hlo.hlo_module_from_text(open(sys.argv[1]).read()).to_string(options))"""
-
-
-def peak_megabytes(words):
-    process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
-    return os.wait4(process.pid, 0)[2].ru_maxrss // 1024
 
 
 def in_process(path):
@@ -33,7 +35,7 @@ def main():
     for path in corpus("models/*.hlo"):
         commands = [HLO_OPT, path], [sys.executable, "-c", PEER, path]
         ours, theirs = best_times(*commands)
-        peaks = map(peak_megabytes, commands)
+        peaks = [whole_process(*words)[2] for words in commands]
         rows.append([path.stem, ours, theirs, theirs / ours, *peaks, *capped(in_process, path)])
     titles = ["ours s", "jaxlib s", "speed", "ours MB", "jaxlib MB", "API s", "jaxlib API s"]
     show_table(["module", *titles], rows)
