@@ -17,14 +17,16 @@ from statistics import geometric_mean
 import numpy as np
 
 import hlo_opt
+from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.analysis.cost import Costs
 from hlo_opt.analysis.hardware import DEFAULT_TARGET, load_target
-from hlo_opt.passes.schedule.checkpoint import peaks_of
+from hlo_opt.passes.schedule.checkpoint import Checkpoint
 from hlo_opt.passes.schedule.exact import best_order
 from hlo_opt.passes.schedule.graph import START, Program
 from hlo_opt.passes.schedule.moves import Moves
-from hlo_opt.passes.schedule.overlap.durations import Timing
+from hlo_opt.passes.schedule.overlap.durations import Model, Timing
 from hlo_opt.passes.schedule.overlap.latency import DEFAULT_NETWORK
-from hlo_opt.passes.schedule.usage import Gauge, Meter, ints, places
+from hlo_opt.passes.schedule.usage import Gauge, Meter, ints
 from tests.benchmarks.common import capped, corpus, oracle, show_table, timed
 
 
@@ -52,7 +54,7 @@ def after(passes, text):
 
 def least_peak(meter: Meter):
     """A peak that no order of the graph gets under."""
-    graph, order = meter.graph, np.arange(len(meter.graph))
+    order = np.arange(len(meter.graph))
     exact, is_over = best_order(meter, meter.peak(order), 3e6)
     if is_over:
         return meter.peak(order if exact is None else ints(exact))
@@ -60,12 +62,7 @@ def least_peak(meter: Meter):
     fullest = np.argsort(-moves.usage, kind="stable").tolist()
     for node in fullest[:6] + fullest[6:200:32]:
         if moves.usage[node] > least:
-            cut = moves.around(moves.cut(node, 0, len(graph), inf), node, 0)
-            held = meter.held(cut, meter.ends(places(cut)))[places(cut)[node]]
-            inherited = sum(
-                meter.weights[n] for n in graph.read[node] if node in graph.blocks[n].heirs
-            )
-            least = max(least, held + max(meter.gains[node] - inherited, meter.inside[node]))
+            least = max(least, moves.floor(node, inf))
     return least
 
 
@@ -77,7 +74,7 @@ def shares_in_arena(program, block, heir):
 
 def bound(text):
     """The text should have a good schedule: the cuts are made at its peaks."""
-    program = Program(hlo_opt.parse(text))
+    program = Program(Dataflow(hlo_opt.parse(text)))
     written = {block.value.buffer for block in program.entry.blocks if block.maker != START}
     results = sorted(buffer.bytes for buffer in written & program.lasting)
     for graph in program.graphs.values():
@@ -99,11 +96,11 @@ def bound(text):
 
 
 def time_and_peak(text):
-    program, seconds = Program(hlo_opt.parse(text)), {}
+    now, seconds = Checkpoint(hlo_opt.parse(text)), {}
+    program, model = Program(now.flow), Model(load_target(DEFAULT_TARGET), DEFAULT_NETWORK, Costs())
     for graph in program.graphs.values():
-        timing = Timing(program, graph, load_target(DEFAULT_TARGET), DEFAULT_NETWORK, seconds)
-        seconds[graph] = timing.total(range(len(graph)))
-    return seconds[program.entry], peaks_of(program.flow)[0]
+        seconds[graph] = Timing(program, graph, model, seconds).total(range(len(graph)))
+    return seconds[program.entry], now.peaks[0]
 
 
 def overlap(text):

@@ -7,18 +7,18 @@ The rest is packed into one arena by best fit, which leaves holes.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from hlo_opt.analysis.buffers import Buffer
+from hlo_opt.analysis.spans import Span, aligned, merged
 from hlo_opt.ir import Instruction, Op, post_order
-from hlo_opt.passes.schedule.best_fit import Packer, Span, masks_of
+from hlo_opt.passes.schedule.best_fit import Packer, masks_of
 from hlo_opt.passes.schedule.graph import START, Block, Graph, Program
-from hlo_opt.passes.schedule.usage import Ends, Floats, Ints, Orders, ints, places
+from hlo_opt.passes.schedule.usage import Ends, Floats, Ints, Orders, ints, places, present_orders
 
-MOST_PLACED = 2000
+_MOST_PLACED = 2000
 """Packing is quadratic, so only this many buffers get a place. The rest count by their bytes."""
 
 _NEGLIGIBLE = 2048
@@ -28,12 +28,16 @@ _ALIGNMENT = 64
 
 
 class Scratch(NamedTuple):
-    """What one schedule takes."""
+    """What one schedule takes, before it is packed."""
 
-    bytes: float
-    """The size of the arena; or its live bytes alone, if it was not packed."""
     usage: Floats
     """The live bytes of the arena at each tick."""
+    times: dict[Graph, Ints]
+    """The step of the whole program at which each node runs."""
+    buffers: list[tuple[int, list[Span]]]
+    """The sizes and spans of those that get a place."""
+    fullest: float
+    """The most bytes of these that are live at once."""
 
 
 class Arena:
@@ -75,24 +79,24 @@ class Arena:
         ranked = sorted(members.items(), key=lambda item: -item[0].bytes)
         temporaries = [(blocks[m[0]].size, m) for buffer, m in ranked if buffer not in lasting]
         least = temporaries[0][0] // _NEGLIGIBLE if temporaries else 0
-        self._placed = [each for each in temporaries[:MOST_PLACED] if each[0] >= least]
+        self._placed = [each for each in temporaries[:_MOST_PLACED] if each[0] >= least]
         rest = [m for _, m in temporaries[len(self._placed) :]]
         self._loose = ints([n for m in rest for n in m if not blocks[n].is_borrowed])
         self._loose_sizes = np.array([blocks[number].size for number in self._loose], float)
         written = {b.value.buffer for b in entry.blocks if b.maker != START} & lasting
         hosts = [(blocks[m[0]].size, m) for buffer, m in ranked if buffer in written]
-        self._hosts = [each for each in hosts[:MOST_PLACED] if each[0] >= least]
+        self._hosts = [each for each in hosts[:_MOST_PLACED] if each[0] >= least]
 
-    def _spans(self, orders: Orders) -> tuple[Ints, Ints]:
-        """The first and last tick of each block. Notes the time of each node on the way."""
+    def _spans(self, orders: Orders) -> tuple[Ints, Ints, dict[Graph, Ints]]:
+        """The first and the last tick of each block, and the time of each node."""
         starts, ends = [], []
         begins = {self._program.entry: 0}
-        self.times: dict[Graph, Ints] = {}
+        node_times = {}
         for graph in self._graphs:
             order, lengths, begin = orders[graph], self._lengths[graph], begins[graph]
             place = places(order)
             times = np.cumsum(lengths[order]) + begin
-            self.times[graph] = times[place]
+            node_times[graph] = times[place]
             born = 2 * np.append(times[place], begin)[self._makers[graph]] + 1
             reads = np.append(2 * times + 1, (2 * times[-1] + 1, 2 * begin + 1))
             for node, callees in self._callees[graph]:
@@ -108,35 +112,33 @@ class Arena:
             hands_on = [node in b.heirs for node, b in zip(nodes, graph.blocks, strict=True)]
             starts.append(born)
             ends.append(np.maximum(died - ints(hands_on), born))
-        return np.concatenate(starts), np.concatenate(ends)
+        return np.concatenate(starts), np.concatenate(ends), node_times
 
-    def measure(
-        self, orders: Orders, is_hopeless: Callable[[Floats], bool] | None = None
-    ) -> Scratch:
-        """Packing is slow, so it is left out if `is_hopeless` says so of the live bytes."""
-        firsts, lasts = self._spans(orders)
+    def measure(self, orders: Orders) -> Scratch:
+        firsts, lasts, times = self._spans(orders)
         spans = list(zip(firsts.tolist(), lasts.tolist(), strict=True))
         self.steps += 12 * len(spans) + 600 * len(self._graphs) + 2000
         buffers = _chained(self._unhosted(spans))
-        stretches = [(*span, size) for size, own in buffers for span in _disjoint(own)]
+        stretches = [(*span, size) for size, own in buffers for span in merged(own)]
         starts, ends, sizes = np.array(stretches, float).reshape(-1, 3).T
         placed = self._sum(starts.astype(np.intp), ends.astype(np.intp), sizes)
         usage = placed + self._sum(firsts[self._loose], lasts[self._loose], self._loose_sizes)
-        least, bound = float(usage.max()), float(placed.max())
-        if is_hopeless and is_hopeless(usage):
-            return Scratch(least, usage)
-        packer = Packer(buffers)
-        holes = packer.height(bound) - bound
-        self.steps += packer.steps
-        return Scratch(least + holes, usage)
+        return Scratch(usage, times, buffers, float(placed.max()))
 
-    def running(self, times: dict[Graph, Ints], tick: int) -> list[tuple[Graph, int]]:
-        """The node that runs at a tick, and its callers, under the `times` of some schedule."""
+    def size(self, scratch: Scratch) -> float:
+        """The bytes of the arena, holes included. Packing is far slower than measuring."""
+        packer = Packer(scratch.buffers)
+        holes = packer.height(scratch.fullest) - scratch.fullest
+        self.steps += packer.steps
+        return float(scratch.usage.max()) + holes
+
+    def running(self, scratch: Scratch, tick: int) -> list[tuple[Graph, int]]:
+        """The node that runs at a tick, and its callers."""
         found, waiting, time = [], [self._program.entry], max(tick // 2, 1)
         while waiting:
             graph = waiting.pop(0)
             self.steps += 150 + len(graph) // 20 + len(graph.callers)
-            ahead = times[graph] - time
+            ahead = scratch.times[graph] - time
             if ahead.max() >= 0 or graph is self._program.entry:
                 node = int(np.where(ahead < 0, self._ticks, ahead).argmin())
                 found.append((graph, node))
@@ -162,10 +164,16 @@ class Arena:
                 host -= 1
             self.steps += 40 + count - host
             if host < 0:
-                left.append((-(-size // _ALIGNMENT) * _ALIGNMENT, own))
+                left.append((aligned(size, _ALIGNMENT), own))
             else:
                 taken[host] |= mask
         return left
+
+
+def scratch_bytes(program: Program) -> float:
+    """The size of the arena under the present orders."""
+    arena = Arena(program)
+    return arena.size(arena.measure(present_orders(program)))
 
 
 def _ranks(program: Program) -> dict[Instruction, int]:
@@ -175,17 +183,6 @@ def _ranks(program: Program) -> dict[Instruction, int]:
         starts = [computation.root, *computation.instructions]
         listed += post_order(starts, lambda each: [*each.control_predecessors, *each.operands])
     return {each: rank for rank, each in enumerate(listed)}
-
-
-def _disjoint(spans: list[Span]) -> list[Span]:
-    """Spans that are in order, with those that overlap joined."""
-    joined = spans[:1]
-    for first, last in spans[1:]:
-        if first <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(last, joined[-1][1])
-        else:
-            joined.append((first, last))
-    return joined
 
 
 def _chained(buffers: list[tuple[int, list[Span]]]) -> list[tuple[int, list[Span]]]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, bisect_right
 from math import inf
-from typing import TypeAlias
 
-Span: TypeAlias = tuple[int, int]
-"""The first and the last tick of a value's life."""
+from hlo_opt.analysis.spans import Span
 
 
 def masks_of(lives: list[list[Span]]) -> list[int]:
@@ -49,6 +47,7 @@ class Packer:
         return height
 
     def _best_fit(self, buffers: list[tuple[int, int, int, int]], cutoff: float) -> float:
+        # Each range of addresses once, with all its lives: models repeat a few sizes and offsets.
         chunks: list[tuple[int, int, int]] = []
         height = 0
         for size, mask, _, _ in buffers:
@@ -60,7 +59,10 @@ class Packer:
                     if high > top:
                         top = high
             offset = top if offset < 0 else offset
-            insort(chunks, (offset, offset + size, mask))
+            at = bisect_left(chunks, place := (offset, offset + size))
+            if at < len(chunks) and chunks[at][:2] == place:
+                mask |= chunks.pop(at)[2]
+            chunks.insert(at, (*place, mask))
             self.steps += 20 + len(chunks)
             if (height := max(height, offset + size)) >= cutoff:
                 return cutoff

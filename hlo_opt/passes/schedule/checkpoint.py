@@ -8,50 +8,51 @@ from __future__ import annotations
 from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.analysis.liveness import Liveness
 from hlo_opt.errors import HloError
-from hlo_opt.passes.schedule.graph import Program
-
-
-def peaks_of(flow: Dataflow) -> dict[int, int]:
-    """The most live bytes in each memory space."""
-    return {space: peak.bytes for space, peak in Liveness(flow).peaks.items()}
-
-
-def over_limit(flow: Dataflow, limit: int, advice: str) -> HloError:
-    """The error for a limit that is not met, pointing at the peak."""
-    live = Liveness(flow)
-    peak, at = live.peaks[0].bytes, live.schedule[live.peaks[0].time]
-    fixed = {*flow.parameters(flow.module.entry), *flow.leaves(flow.module.entry.root)}
-    floor = sum(
-        b.bytes for b in {v.buffer for v in fixed} if b in live.occupied and not b.memory_space
-    )
-    if floor > limit:
-        advice = f"the arguments and results alone take {floor:,}"
-    return HloError(
-        f"cannot meet the limit of {limit:,} bytes: the lowest peak reached is {peak:,} bytes,"
-        f" at '{at.name}'; {advice}",
-        at.position,
-    )
+from hlo_opt.ir import Module
 
 
 class Checkpoint:
-    """The schedules and operands of a program. Changes must assign new lists, not edit these."""
+    """A module as it stands now. Changes must assign new lists, not edit those that it has."""
 
-    def __init__(self, program: Program) -> None:
-        self._flow = program.flow
-        self._computations = program.module.computations
-        self._orders = {each: each.instructions for each in program.graphs}
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.flow = Dataflow(module)
+        self.peaks = {space: peak.bytes for space, peak in Liveness(self.flow).peaks.items()}
+        """The most live bytes in each memory space."""
+        self._computations = module.computations
+        self._orders = {each: each.instructions for each in self.flow.computations}
         self._operands = {i: i.operands for listed in self._orders.values() for i in listed}
-        self.peaks = peaks_of(program.flow)
+        self._callees = {each: each.callees for each in module.instructions() if each.callees}
 
-    def is_no_lower_than(self, peaks: dict[int, int]) -> bool:
-        return all(peak <= self.peaks[space] for space, peak in peaks.items())
+    def is_no_higher_than(self, other: Checkpoint) -> bool:
+        return all(peak <= other.peaks[space] for space, peak in self.peaks.items())
 
     def has_changed(self) -> bool:
         return any(each.instructions != listed for each, listed in self._orders.items())
 
+    def updated(self) -> Checkpoint:
+        """The module as it stands after any changes to its schedules."""
+        return Checkpoint(self.module) if self.has_changed() else self
+
     def restore(self) -> None:
-        self._flow.module.computations = self._computations
+        self.module.computations = self._computations
         for computation, listed in self._orders.items():
             computation.instructions = listed
         for instruction, operands in self._operands.items():
             instruction.operands = operands
+        for instruction, callees in self._callees.items():
+            instruction.callees = callees
+
+    def over_limit(self, limit: int, advice: str) -> HloError:
+        """The error for a limit that is not met, pointing at the peak."""
+        flow, entry, live = self.flow, self.module.entry, Liveness(self.flow)
+        at = live.schedule[live.peaks[0].time]
+        fixed = {value.buffer for value in flow.parameters(entry) + flow.leaves(entry.root)}
+        floor = sum(each.bytes for each in fixed if each in live.occupied and not each.memory_space)
+        if floor > limit:
+            advice = f"the arguments and results alone take {floor:,}"
+        return HloError(
+            f"cannot meet the limit of {limit:,} bytes: the lowest peak reached is"
+            f" {self.peaks[0]:,} bytes, at '{at.name}'; {advice}",
+            at.position,
+        )

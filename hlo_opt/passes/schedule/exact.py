@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from hlo_opt.passes.schedule.graph import START
 from hlo_opt.passes.schedule.usage import Meter
 
-MOST_NODES = 100
+_MOST_NODES = 100
 
 
 class _Sets:
@@ -17,7 +17,6 @@ class _Sets:
         self._meter, graph = meter, meter.graph
         self._needs = [sum(1 << each for each in earlier) for earlier in graph.before]
         self._readers = [sum(1 << each for each in block.readers) for block in graph.blocks]
-        self._inside: list[float] = meter.inside.tolist()
         self.unread = dict.fromkeys(range(START, len(graph)), 0)
         """The bytes that each node makes for nobody."""
         for block, weight in zip(graph.blocks, meter.weights, strict=True):
@@ -36,8 +35,7 @@ class _Sets:
                 continue
             read = meter.graph.read[node]
             dying = [n for n in read if not (self._readers[n] & ~now or blocks[n].is_kept)]
-            inherited = sum(meter.weights[n] for n in dying if node in blocks[n].heirs)
-            need = max(meter.gains[node] - inherited, self._inside[node])
+            need = meter.need(node, dying)
             net = meter.gains[node] - self.unread[node] - sum(meter.weights[n] for n in dying)
             if net <= 0 and need <= room:
                 return [(node, need, net)]
@@ -48,7 +46,7 @@ class _Sets:
 def best_order(meter: Meter, known: float, budget: float) -> tuple[list[int] | None, bool]:
     """An order whose peak is the least and under `known`, if any; and whether the search ended."""
     count = len(meter.graph)
-    if count > MOST_NODES:
+    if count > _MOST_NODES:
         return None, False
     sets = _Sets(meter)
     # Lowest peak first, and among equals the set that is farthest on.

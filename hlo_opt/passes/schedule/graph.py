@@ -16,7 +16,7 @@ from hlo_opt.analysis.calls import RUNS_CALLEES
 from hlo_opt.analysis.cost import known_trip_count
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.transfers import joins_pieces
-from hlo_opt.ir import Computation, Instruction, Module, Op, post_order
+from hlo_opt.ir import Computation, Instruction, Op, post_order
 
 START = -1
 """The maker of what a computation is given."""
@@ -26,6 +26,9 @@ LARGEST = 1 << 62
 
 Sequenced: TypeAlias = Callable[[Instruction], bool]
 """Picks the instructions that must stay in their sequence: by default, those with side effects."""
+
+_LARGE = 20_000
+"""A program with more nodes gets one search and no second look: each sweep takes seconds."""
 
 _RIDERS = frozenset({Op.PARAMETER, Op.CONSTANT, Op.BITCAST, Op.GET_TUPLE_ELEMENT})
 
@@ -151,7 +154,7 @@ def _reusable(flow: Dataflow, instruction: Instruction) -> list[Value]:
     opcode, shape, operands = instruction.opcode, instruction.shape, instruction.operands
     if joins_pieces(instruction):
         return [value for each in operands for value in flow.leaves(each)]
-    if not shape.is_array or all(each.shape is not shape for each in operands):
+    if not shape.is_array or not (opcode.is_elementwise or opcode is Op.FUSION):
         return []
     if opcode is Op.FUSION and instruction.attrs["kind"] in ("kLoop", "kInput"):
         body = instruction.callees[0]
@@ -165,21 +168,22 @@ def _reusable(flow: Dataflow, instruction: Instruction) -> list[Value]:
     verdicts: dict[Value, bool] = {}
     for operand, may in zip(operands, allowed, strict=True):
         for value in flow.leaves(operand):
-            fits = operand.shape is shape and value.shape.bytes == shape.bytes
-            verdicts[value] = verdicts.get(value, True) and may and fits
+            fits = may and operand.shape is shape and value.shape.bytes == shape.bytes
+            verdicts[value] = fits and verdicts.get(value, True)
     return [value for value, may in verdicts.items() if may]
 
 
 class Program:
     """The graphs of all that a module runs, callees first."""
 
-    def __init__(self, module: Module, is_sequenced: Sequenced | None = None) -> None:
-        self.module = module
-        self.flow = flow = Dataflow(module)
-        self.effects = Effects(module)
+    def __init__(self, flow: Dataflow, is_sequenced: Sequenced | None = None) -> None:
+        self.flow, self.module = flow, flow.module
+        self.effects = Effects(self.module)
         is_sequenced = is_sequenced or self.effects.of
         self.graphs = {each: Graph(flow, is_sequenced, each) for each in flow.computations}
-        self.entry = self.graphs[module.entry]
+        self.entry = self.graphs[self.module.entry]
+        self.nodes = sum(map(len, self.graphs.values()))
+        self.is_large = self.nodes > _LARGE
         self.lasting = {b.value.buffer for b in self.entry.blocks if b.is_kept or b.maker == START}
         """The buffers of the arguments and the results. All others are scratch memory."""
 
@@ -187,6 +191,11 @@ class Program:
         """How often a caller runs its callees; once if that is not known."""
         caller = graph.nodes[node]
         return (known_trip_count(caller) if caller.opcode is Op.WHILE else None) or 1
+
+    def one_trip(self, graph: Graph, node: int, cost: Callable[[Graph], float]) -> float:
+        """The cost of a loop's condition and body, or of the dearest callee of another caller."""
+        costs = map(cost, self.callees(graph, node))
+        return sum(costs) if graph.nodes[node].opcode is Op.WHILE else max(costs)
 
     def callees(self, graph: Graph, node: int) -> list[Graph]:
         return [self.graphs[each] for each in graph.nodes[node].callees]

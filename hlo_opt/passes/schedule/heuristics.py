@@ -7,14 +7,14 @@ from heapq import heappop, heappush
 
 from hlo_opt.ir import post_order
 from hlo_opt.passes.schedule.graph import Graph
-from hlo_opt.passes.schedule.usage import Ints, Meter, ints, places
+from hlo_opt.passes.schedule.usage import Meter
 
 Rank = Callable[[int, int, int], tuple[int, ...]]
 """The priority of a ready node, lowest first, from its number, net bytes and place in the queue."""
 
 
 def first_orders(meter: Meter) -> Iterator[list[int]]:
-    """XLA's list, depth-first and post-order schedules; then eager forms of some."""
+    """XLA's list, depth-first and post-order schedules, one by depth, and eager forms."""
     graph = meter.graph
 
     def by_bytes(node: int, net: int, arrival: int) -> tuple[int, ...]:
@@ -22,21 +22,10 @@ def first_orders(meter: Meter) -> Iterator[list[int]]:
         return is_large, net, -len(graph.after[node]), -arrival
 
     yield _listed(meter, by_bytes)
-    traversals = _by_fan_out(meter), _depth_first(graph, graph.before.__getitem__)
+    traversals = _by_fan_out(meter), _depth_first(graph, graph.before.__getitem__), _by_depth(graph)
     yield from traversals
     for order in (range(len(graph)), *traversals):
         yield _eager(meter, order)
-
-
-def tidiest(meter: Meter, slack: float) -> Ints:
-    """The order that holds least throughout, of those whose peak is within `slack` of the present.
-
-    An order with the lowest peak may leave anything lying around below that peak.
-    """
-    orders = [ints(order) for order in (range(len(meter.graph)), *first_orders(meter))]
-    usages = [meter.usage(order, places(order)) for order in orders]
-    near = [n for n, usage in enumerate(usages) if usage.max() <= usages[0].max() * (1 + slack)]
-    return orders[min(near, key=lambda n: (usages[n] * usages[n]).sum())]
 
 
 def _depth_first(graph: Graph, inputs: Callable[[int], Sequence[int]]) -> list[int]:
@@ -56,6 +45,20 @@ def _by_fan_out(meter: Meter) -> list[int]:
         behind.append(min(meter.gains[node] + sum(behind[each] for each in earlier), total))
     return _depth_first(
         graph, lambda node: sorted(graph.before[node], key=lambda n: (-fan_out[n], -behind[n]))
+    )
+
+
+def _by_depth(graph: Graph) -> list[int]:
+    """The results that the shortest chains lead to first, and within each the longest chain first.
+
+    A training step then finishes each layer's gradient before it goes on to the next layer.
+    """
+    depth: list[int] = []
+    for earlier in graph.before:
+        depth.append(1 + max(map(depth.__getitem__, earlier), default=0))
+    last = len(graph) - 1
+    return _depth_first(
+        graph, lambda node: sorted(graph.before[node], key=depth.__getitem__, reverse=node != last)
     )
 
 

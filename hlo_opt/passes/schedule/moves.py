@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from random import Random
 
 import numpy as np
@@ -15,6 +16,16 @@ _WIDEST_CUT = 4000
 """The most steps on either side of a peak that one cut may move."""
 
 _CUT_BUDGET = 3_000_000
+_STEPS_PER_CUT_NODE = 60
+
+
+class Reach(Enum):
+    """How far past a step nodes are moved."""
+
+    JUST_PAST = auto()
+    FARTHEST = auto()
+    EMPTIEST = auto()
+    """To the emptiest place of some stretch."""
 
 
 def pick(random: Random, weights: Floats) -> int:
@@ -64,17 +75,16 @@ class Moves:
             keys[node] = nearest([goal, *[keys.get(each, place[each]) for each in edges[node]]])
         return keys
 
-    def _goal(self, step: int, later: bool, style: int) -> int:
-        """Just past `step`, as far as possible, or the emptiest place of some stretch between."""
+    def _goal(self, step: int, later: bool, reach: Reach) -> int:
         count = len(self.order)
-        if style == 0:
+        if reach is Reach.JUST_PAST:
             return step + 1 if later else step - 1
-        if style == 1:
+        if reach is Reach.FARTHEST:
             return count if later else START
-        reach = 2 + int(count * self.random.random() ** 3)
+        width = 2 + int(count * self.random.random() ** 3)
         if later:
-            return step + 1 + int(self.usage[step : step + reach].argmin())
-        return step - 1 - int(self.usage[max(step - reach, 0) : step + 1][::-1].argmin())
+            return step + 1 + int(self.usage[step : step + width].argmin())
+        return step - 1 - int(self.usage[max(step - width, 0) : step + 1][::-1].argmin())
 
     def shift(self, step: int) -> Ints | None:
         """Rid `step` of one block: make it later, or read it sooner. Large ones are likelier."""
@@ -93,15 +103,15 @@ class Moves:
         """Move any node some way, which may let the buffers pack better."""
         random, count = self.random, len(self.order)
         step, later = random.randrange(count), random.random() < 0.5
-        reach = 1 + int(count * random.random() ** 4)
-        past = min(step + reach, count - 1) if later else max(step - reach, 0)
+        width = 1 + int(count * random.random() ** 4)
+        past = min(step + width, count - 1) if later else max(step - width, 0)
         return self._push([int(self.order[step])], past, later)
 
     def _push(self, starts: list[int], step: int, later: bool) -> Ints:
         nodes = self._beyond(starts, step, later)
         if self.random.random() < 0.5:
             nodes += self._followers(nodes, step, later)
-        goal = self._goal(step, later, self.random.randrange(3))
+        goal = self._goal(step, later, self.random.choice(list(Reach)))
         return self._reordered(self._keys(nodes, goal, later))
 
     def _followers(self, nodes: list[int], step: int, later: bool) -> list[int]:
@@ -127,26 +137,40 @@ class Moves:
         minimum cut. It moves whole subgraphs, which no series of small gains would.
         """
         random = self.random
-        reach = _WIDEST_CUT if random.random() < 0.5 else 4 + int(300 * random.random() ** 2)
+        width = _WIDEST_CUT if random.random() < 0.5 else 4 + int(300 * random.random() ** 2)
         sides = random.randrange(4)
-        first = max(step - reach * (sides != 0), 0)
-        last = min(step + reach * (sides != 1), len(self.order) - 1)
-        moved = self.cut(step, first, last, _CUT_BUDGET)
+        first = max(step - width * (sides != 0), 0)
+        last = min(step + width * (sides != 1), len(self.order) - 1)
+        moved = self._cut(step, first, last, _CUT_BUDGET) or []
         groups = self._groups(moved)
         random.shuffle(groups)
         for nodes in [moved, *groups[: 6 * (len(groups) > 1)]] if moved else ():
-            for style in (1, 0, 2):
-                yield self.around(nodes, step, style)
+            for reach in (Reach.FARTHEST, Reach.JUST_PAST, Reach.EMPTIEST):
+                yield self._around(nodes, step, reach)
 
-    def around(self, nodes: list[int], step: int, style: int) -> Ints:
-        """The order with `nodes` on the other side of `step`, as far as `style` takes them."""
+    def floor(self, step: int, budget: float) -> float:
+        """The bytes in use at the node of `step` in every order; 0 if the budget is too small."""
+        meter, node, count = self.meter, int(self.order[step]), len(self.order)
+        is_affordable = count * _STEPS_PER_CUT_NODE < budget
+        if not is_affordable or (moved := self._cut(step, 0, count - 1, budget)) is None:
+            return 0
+        order = self._around(moved, step, Reach.JUST_PAST)
+        place = places(order)
+        held: float = meter.held(order, meter.ends(place))[place[node]]
+        return held + meter.need(node, self.graph.read[node])
+
+    def _around(self, nodes: list[int], step: int, reach: Reach) -> Ints:
+        """The order with `nodes` on the other side of `step`."""
         delayed = [node for node in nodes if self._place[node] < step]
         hoisted = [node for node in nodes if self._place[node] > step]
-        keys = self._keys(delayed, self._goal(step, True, style), True)
-        return self._reordered(keys | self._keys(hoisted, self._goal(step, False, style), False))
+        keys = self._keys(delayed, self._goal(step, True, reach), True)
+        return self._reordered(keys | self._keys(hoisted, self._goal(step, False, reach), False))
 
-    def cut(self, step: int, first: int, last: int, budget: float) -> list[int]:
-        """The nodes of the steps `first` to `last` that do better on the other side of `step`."""
+    def _cut(self, step: int, first: int, last: int, budget: float) -> list[int] | None:
+        """The nodes of the steps `first` to `last` that do better on the other side of `step`.
+
+        None if the budget runs out.
+        """
         graph, meter, place = self.graph, self.meter, self._place
         pivot = [int(self.order[step])]
         fixed = {*self._beyond(pivot, first, False), *self._beyond(pivot, last, True)}
@@ -166,9 +190,9 @@ class Moves:
                     if reader in item:
                         closure.require(release, item[reader])
         taken = closure.best((item[node] for node in free if place[node] < step), budget)
-        self.steps += closure.steps + 60 * len(free)
+        self.steps += closure.steps + _STEPS_PER_CUT_NODE * len(free)
         if taken is None:
-            return []
+            return None
         return [node for node in free if (item[node] in taken) != (place[node] < step)]
 
     def _groups(self, nodes: list[int]) -> list[list[int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.ir import Module
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.heuristics import first_orders
@@ -17,6 +18,6 @@ def schedule_quickly(module: Module) -> None:
         graph.reorder(order.tolist())
         return order
 
-    program = Program(module)
+    program = Program(Dataflow(module))
     Gauge(program, in_space(program, 0)).settle(adopt_best)
     module.is_scheduled = True

@@ -8,15 +8,16 @@ their sequence, and every read stays ahead of the update that overwrites its buf
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from heapq import heappop, heappush
 from random import Random
 from typing import Annotated, Literal
 
 import numpy as np
 
-from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.ir import Module
 from hlo_opt.passes.schedule.arena import Arena
-from hlo_opt.passes.schedule.checkpoint import Checkpoint, peaks_of
+from hlo_opt.passes.schedule.checkpoint import Checkpoint
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.search import lower_peak, shrink_arena
 from hlo_opt.passes.schedule.stage import Stage
@@ -35,12 +36,14 @@ _STEPS_PER_NODE = 10_000
 _LEAST_STEPS, _MOST_STEPS = 300_000, 10_000_000
 """The budget of one search for a peak. A step is about a tenth of a microsecond."""
 
-QUICK = 0.3
+_QUICK = 0.3
 """The effort for scheduling as a part of another pass."""
 
 _ARENA_SHARE = 2.5
-_SHORT_SEARCH_NODES = 20_000
-"""A larger program gets one search: its sweeps alone take seconds."""
+"""The budget of the search for a small arena, over that of one for a peak."""
+
+_MOST_SPACES = 4
+"""How many memory spaces get a search of their own."""
 
 
 def run(
@@ -52,37 +55,34 @@ def run(
     ] = "scratch",
     effort: Annotated[float, "scales the number of search steps", between(0, 1000)] = 1.0,
 ) -> bool:
-    changed = schedule(module, Stage(), minimize == "scratch", effort)
-    changed |= not module.is_scheduled
+    before, was_scheduled = Checkpoint(module), module.is_scheduled
     module.is_scheduled = True
-    return changed
+    after = schedule(before, Stage(), for_scratch=minimize == "scratch", effort=effort)
+    return after is not before or not was_scheduled
 
 
-def ensure_schedule(module: Module, stage: Stage) -> bool:
-    """Give a module that has no schedule a quick one, and say whether it needed it."""
+def ensure_schedule(module: Module, stage: Stage) -> Checkpoint:
+    """Give a module that has no schedule a quick one."""
     if module.is_scheduled:
-        return False
-    schedule(module, stage, for_scratch=False, effort=QUICK)
+        return Checkpoint(module)
     module.is_scheduled = True
-    return True
+    return schedule(Checkpoint(module), stage)
 
 
-def schedule(module: Module, stage: Stage, for_scratch: bool = True, effort: float = 1) -> bool:
-    """Reorder the computations, and say whether any order changed."""
-    program = Program(module)
+def schedule(
+    before: Checkpoint, stage: Stage, *, for_scratch: bool = False, effort: float = _QUICK
+) -> Checkpoint:
+    """Reorder the computations, and give the module as it then is: `before` if none changed."""
+    program = Program(before.flow)
     if all(graph.is_chain for graph in program.graphs.values()):
-        return False
-    search = _Search(program, effort)
-    before = Checkpoint(program)
-    for orders in search.ranked(stage, for_scratch):
-        if orders is search.given:
-            break
+        return before
+    for orders in _Search(program, effort).ranked(stage, for_scratch):
         for graph, order in orders.items():
             graph.reorder(order.tolist())
-        if before.is_no_lower_than(peaks_of(Dataflow(module))):
-            return before.has_changed()
+        if (after := before.updated()).is_no_higher_than(before):
+            return after
         before.restore()
-    return False
+    return before
 
 
 class _Search:
@@ -92,8 +92,8 @@ class _Search:
         self.program = program
         self.given = present_orders(program)
         self.found = [self.given]
-        self.nodes = sum(map(len, self.given))
-        self.budget = effort * min(max(self.nodes * _STEPS_PER_NODE, _LEAST_STEPS), _MOST_STEPS)
+        steps = min(max(program.nodes * _STEPS_PER_NODE, _LEAST_STEPS), _MOST_STEPS)
+        self.budget = effort * steps
         self.random = Random(0)
         spaces = sorted({0, *(block.space for graph in self.given for block in graph.blocks)})
         self.gauges = [Gauge(program, in_space(program, space)) for space in spaces]
@@ -105,27 +105,30 @@ class _Search:
     def is_allowed(self, orders: Orders) -> bool:
         return all(peak <= most for peak, most in zip(self.peaks(orders), self.limits, strict=True))
 
-    def ranked(self, stage: Stage, for_scratch: bool) -> list[Orders]:
-        """The schedules that are nowhere worse than the given one, best first."""
-        gauges = self.gauges[:4]
+    def ranked(self, stage: Stage, for_scratch: bool) -> Iterator[Orders]:
+        """The schedules that raise no peak, the given one among them, best first."""
+        gauges = self.gauges[:_MOST_SPACES]
         if len(gauges) > 1:
             gauges.append(Gauge(self.program, lambda block: block.size))
-        if for_scratch and self.nodes <= _SHORT_SEARCH_NODES:
+        if for_scratch and not self.program.is_large:
             gauges += [Gauge(self.program, discounted(self.program, share)) for share in (0, 0.5)]
         searches, packing = stage.split(len(gauges), _ARENA_SHARE * for_scratch)
         for gauge, part in zip(gauges, searches.split(*[1] * len(gauges)), strict=True):
             self._lower(gauge, part)
         allowed = sorted(filter(self.is_allowed, self.found), key=self.peaks)
-        if not for_scratch:
-            return allowed
-        arena = Arena(self.program)
-        allowed.sort(key=lambda orders: arena.measure(orders).bytes)
-        budget = self.budget * _ARENA_SHARE
-        if arena.steps * 10 < budget * len(allowed):
-            gauge, start = gauges[-1], allowed[0]
-            best = shrink_arena(arena, gauge, start, self.is_allowed, budget, self.random, packing)
-            allowed.insert(0, best)
-        return allowed
+        return self._by_scratch(allowed, gauges[-1], packing) if for_scratch else iter(allowed)
+
+    def _by_scratch(self, allowed: list[Orders], gauge: Gauge, stage: Stage) -> Iterator[Orders]:
+        """Smallest arena first, led by what a search makes of the smallest."""
+        arena, budget = Arena(self.program), self.budget * _ARENA_SHARE
+        ranking = _smallest_first(arena, allowed)
+        size, best = next(ranking)
+        if not self.program.is_large:
+            yield shrink_arena(
+                arena, gauge, best, size, self.is_allowed, budget, self.random, stage
+            )
+        yield best
+        yield from (orders for _, orders in ranking)
 
     def _lower(self, gauge: Gauge, stage: Stage) -> None:
         orders: Orders = {}
@@ -134,7 +137,7 @@ class _Search:
         def search(meter: Meter) -> Ints:
             graph = meter.graph
             starts = [each[graph] for each in self.found]
-            budget = self.budget * len(graph) / self.nodes
+            budget = self.budget * len(graph) / self.program.nodes
             orders[graph] = lower_peak(meter, starts, budget, self.random, parts[graph])
             parts[graph](1)
             return orders[graph]
@@ -142,3 +145,15 @@ class _Search:
         gauge.settle(search)
         if not any(all(np.array_equal(o[g], orders[g]) for g in orders) for o in self.found):
             self.found.append(orders)
+
+
+def _smallest_first(arena: Arena, schedules: list[Orders]) -> Iterator[tuple[float, Orders]]:
+    """Each with the size of its arena. One is packed only when its live bytes are the least."""
+    measured = list(map(arena.measure, schedules))
+    queue = sorted((float(each.usage.max()), n, False) for n, each in enumerate(measured))
+    while queue:
+        size, number, is_packed = heappop(queue)
+        if is_packed:
+            yield size, schedules[number]
+        else:
+            heappush(queue, (arena.size(measured[number]), number, True))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -68,7 +68,7 @@ class Meter:
     def __init__(self, graph: Graph, weigh: Weigh) -> None:
         self.graph = graph
         self.weights = [0 if block.is_borrowed else weigh(block) for block in graph.blocks]
-        self.gains = [sum(self.weights[block] for block in made) for made in graph.made]
+        self.gains = [sum(map(self.weights.__getitem__, made)) for made in graph.made]
         """The bytes that each node makes."""
         self.inside = np.zeros(len(graph))
         """For each caller, the most that its callees add to what they are given."""
@@ -81,6 +81,14 @@ class Meter:
         pairs = [(n, heir) for n, (b, weight) in enumerate(weighted) if weight for heir in b.heirs]
         self._left, self._heirs = ints([n for n, _ in pairs]), ints([heir for _, heir in pairs])
         self._legacies = self.sizes[self._left]
+
+    def need(self, node: int, dying: Iterable[int]) -> float:
+        """What a running node adds to what was live before it, if these blocks die there."""
+        blocks, need = self.graph.blocks, self.gains[node]
+        for number in dying:
+            if node in blocks[number].heirs:
+                need -= self.weights[number]
+        return max(need, self.inside.item(node))
 
     def usage(self, order: Ints, place: Ints) -> Floats:
         """The bytes in use at each step."""

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 
 import hlo_opt
-from hlo_opt.passes.schedule.arena import Arena
+from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.passes.schedule.arena import scratch_bytes
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.min_cut import Closure
-from hlo_opt.passes.schedule.usage import present_orders
 from hlo_opt.progress import watcher
 from tests.generator import modules
 from tests.passes.schedule.programs import entry, in_order, peak, random_graph, tangle, training
@@ -20,8 +20,7 @@ PASS = "hlo-memory-scheduler"
 
 
 def scratch(module):
-    program = Program(module)
-    return Arena(program).measure(present_orders(program)).bytes
+    return scratch_bytes(Program(Dataflow(module)))
 
 
 def deferred(count, space=""):

@@ -55,10 +55,8 @@ class Room:
     def fits(self, node: int, last: int) -> bool:
         if last - node > _FARTHEST:
             return False
-        meter = self._meter
         dying, held = self._effect(node)
-        inherited = sum(meter.weights[n] for n in dying if node in self._blocks[n].heirs)
-        own = held + max(meter.gains[node] - inherited, meter.inside[node])
+        own = held + self._meter.need(node, dying)
         return bool(max(own, self._without(node, last, dying, held).max()) <= self._limit)
 
     def place(self, node: int, last: int) -> None:

@@ -19,6 +19,23 @@ class Network(NamedTuple):
     latency: float
 
 
+class Model(NamedTuple):
+    """What times the instructions."""
+
+    target: Target
+    network: Network
+    costs: Costs
+
+    def seconds(self, instruction: Instruction) -> float:
+        if is_free(instruction):
+            return 0
+        if _uses_network(instruction):
+            cost = self.costs.of(instruction)
+            size = max(sum(cost.reads), sum(cost.writes))
+            return self.network.latency + min(size, LARGEST) / self.network.bandwidth
+        return self.costs.seconds(instruction, self.target) + self.target.launch_seconds
+
+
 class Transfer(NamedTuple):
     """An asynchronous operation. Those of one channel run one after another."""
 
@@ -36,18 +53,11 @@ class Timing:
     """The times of one graph's nodes, given those of its callees."""
 
     def __init__(
-        self,
-        program: Program,
-        graph: Graph,
-        target: Target,
-        network: Network,
-        inside: Mapping[Graph, float],
+        self, program: Program, graph: Graph, model: Model, inside: Mapping[Graph, float]
     ) -> None:
-        self._target, self._network, self._costs = target, network, Costs()
-        self.seconds = [self._alone(each) for each in graph.nodes]
+        self.seconds = [model.seconds(each) for each in graph.nodes]
         for node in graph.callers:
-            times = [inside[each] for each in program.callees(graph, node)]
-            once = sum(times) if graph.nodes[node].opcode is Op.WHILE else max(times)
+            once = program.one_trip(graph, node, inside.__getitem__)
             self.seconds[node] = min(once * program.trips(graph, node), LARGEST)
         self.transfers: dict[int, Transfer] = {}
         """By the node that ends them."""
@@ -59,15 +69,6 @@ class Timing:
                 begin = graph.node_of[start]
                 self.transfers[node] = Transfer(begin, _channel(start), self.seconds[begin])
                 self.seconds[begin] = 0
-
-    def _alone(self, instruction: Instruction) -> float:
-        if is_free(instruction):
-            return 0
-        if _channel(instruction) == "network":
-            cost = self._costs.of(instruction)
-            size = max(sum(cost.reads), sum(cost.writes))
-            return self._network.latency + min(size, LARGEST) / self._network.bandwidth
-        return self._costs.seconds(instruction, self._target) + self._target.launch_seconds
 
     def total(self, order: Iterable[int]) -> float:
         """The seconds from the first node to the end of the last."""
@@ -85,9 +86,13 @@ class Timing:
         return clock
 
 
-def _channel(instruction: Instruction) -> str:
+def _uses_network(instruction: Instruction) -> bool:
     opcode = payload(instruction).opcode
-    if opcode.is_collective or opcode is Op.SEND or opcode is Op.RECV:
+    return opcode.is_collective or opcode is Op.SEND or opcode is Op.RECV
+
+
+def _channel(instruction: Instruction) -> str:
+    if _uses_network(instruction):
         return "network"
     if transfer_of(instruction):
         return "memory"

@@ -11,15 +11,15 @@ from __future__ import annotations
 from math import inf
 from typing import Annotated
 
-from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.analysis.cost import Costs
 from hlo_opt.analysis.effects import Effects
-from hlo_opt.analysis.hardware import DEFAULT_TARGET, FAST_SPACE, Target, TargetOption, load_target
+from hlo_opt.analysis.hardware import DEFAULT_TARGET, FAST_SPACE, TargetOption, load_target
 from hlo_opt.ir import DONE_OF, Instruction, Module, Op
-from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
+from hlo_opt.passes.schedule.checkpoint import Checkpoint
 from hlo_opt.passes.schedule.graph import Graph, Program, Sequenced
 from hlo_opt.passes.schedule.overlap.backwards import Backwards, Policy, Room
-from hlo_opt.passes.schedule.overlap.durations import Network, Timing, payload
-from hlo_opt.passes.schedule.scheduler import QUICK, ensure_schedule, schedule
+from hlo_opt.passes.schedule.overlap.durations import Model, Network, Timing, payload
+from hlo_opt.passes.schedule.scheduler import ensure_schedule, schedule
 from hlo_opt.passes.schedule.stage import Stage
 from hlo_opt.passes.schedule.usage import Gauge, in_space, ints, present_orders
 from hlo_opt.passes.spec import Size, between
@@ -31,6 +31,8 @@ _POLICIES = [Policy(most_open, by_input) for most_open in (1, 2, 8) for by_input
 """Each is tried. Fewer transfers under way need less memory, and so win ties."""
 
 _ATTEMPTS = 3
+"""How often it aims lower, if the true peak turns out to be over a limit."""
+
 _COLLECTIVE_DONES = (Op.ALL_REDUCE_DONE, Op.ALL_GATHER_DONE, Op.COLLECTIVE_PERMUTE_DONE)
 
 
@@ -48,35 +50,37 @@ def run(
         float, "seconds for any collective", between(0)
     ] = DEFAULT_NETWORK.latency,
 ) -> bool:
-    device, network = load_target(target), Network(link_bandwidth, link_latency)
+    model = Model(load_target(target), Network(link_bandwidth, link_latency), Costs())
     ordering, thrifty, hiding = Stage().split(1, limit is None, 1)
-    changed = ensure_schedule(module, ordering)
-    peak = peaks_of(Dataflow(module))[0]
-    if limit is None:
-        # What needs no more memory goes first: the greedy choices without a limit can miss it.
-        changed |= _hide_within(module, peak, device, network, thrifty)
-    elif peak > limit:
-        changed = changed or schedule(module, ordering, False, QUICK)
-        if peaks_of(flow := Dataflow(module))[0] > limit:
-            raise over_limit(flow, limit, "run rematerialization first")
-    return _hide_within(module, inf if limit is None else limit, device, network, hiding) or changed
+    is_fresh = not module.is_scheduled
+    has_transfers = any(each.opcode in DONE_OF for each in module.instructions())
+    if limit is None and not is_fresh and not has_transfers:
+        return False
+    now = given = ensure_schedule(module, ordering)
+    if limit is not None and now.peaks[0] > limit:
+        now = now if is_fresh else schedule(now, ordering)
+        if now.peaks[0] > limit:
+            raise now.over_limit(limit, "run rematerialization first")
+    if has_transfers:
+        if limit is None:
+            # What needs no more memory goes first: the greedy choices without a limit can miss it.
+            now = _hide_within(now, now.peaks[0], model, thrifty)
+        now = _hide_within(now, inf if limit is None else limit, model, hiding)
+    return is_fresh or now is not given
 
 
-def _hide_within(
-    module: Module, limit: float, target: Target, network: Network, stage: Stage
-) -> bool:
-    program = Program(module, _sequenced(module))
-    before = Checkpoint(program)
+def _hide_within(before: Checkpoint, limit: float, model: Model, stage: Stage) -> Checkpoint:
+    program = Program(before.flow, _sequenced(before.module))
     ceilings = {0: limit, FAST_SPACE: before.peaks.get(FAST_SPACE, inf)}
     slack = {space: most - before.peaks[space] for space, most in ceilings.items() if most < inf}
     for _ in range(_ATTEMPTS):
-        _hide(program, target, network, slack, stage)
-        peaks = peaks_of(Dataflow(module)) if slack else {}
-        if all(peaks[space] <= ceilings[space] for space in slack):
-            return before.has_changed()
+        _hide(program, model, slack, stage)
+        after = before.updated()
+        if all(after.peaks[space] <= ceilings[space] for space in slack):
+            return after
         before.restore()
-        slack = {s: room - max(peaks[s] - ceilings[s], 0) for s, room in slack.items()}
-    return False
+        slack = {s: room - max(after.peaks[s] - ceilings[s], 0) for s, room in slack.items()}
+    return before
 
 
 def _sequenced(module: Module) -> Sequenced:
@@ -95,9 +99,7 @@ def _sequenced(module: Module) -> Sequenced:
     return is_sequenced
 
 
-def _hide(
-    program: Program, target: Target, network: Network, slack: dict[int, float], stage: Stage
-) -> None:
+def _hide(program: Program, model: Model, slack: dict[int, float], stage: Stage) -> None:
     """Reorder callees first. `slack` is how far the peak of each limited space may rise."""
     orders = present_orders(program)
     gauges = [Gauge(program, in_space(program, space)) for space in slack]
@@ -105,7 +107,7 @@ def _hide(
     around = [gauge.surroundings() for gauge in gauges]
     seconds: dict[Graph, float] = {}
     for graph, part in zip(orders, stage.split(*map(len, orders)), strict=True):
-        timing = Timing(program, graph, target, network, seconds)
+        timing = Timing(program, graph, model, seconds)
         meters = [gauge.enter(graph) for gauge in gauges]
         tried = [list(range(len(graph)))]
         for policy in _POLICIES if timing.transfers else ():

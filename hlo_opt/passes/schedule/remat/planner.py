@@ -5,16 +5,18 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from hlo_opt.analysis.cost import Costs
-from hlo_opt.ir import Op
 from hlo_opt.passes.schedule.graph import LARGEST, Graph, Program
 from hlo_opt.passes.schedule.remat.rounds import Prices, Round
 from hlo_opt.passes.schedule.remat.rules import Rules, repeatable_computations
 from hlo_opt.passes.schedule.remat.timeline import Edit, Timeline
 from hlo_opt.passes.schedule.stage import Stage
-from hlo_opt.passes.schedule.usage import Weigh
+from hlo_opt.passes.schedule.usage import Meter, Weigh
 
 Plan: TypeAlias = dict[Graph, list[int]]
 """The nodes of each graph in the order of their runs."""
+
+MOST_WORK = LARGEST * LARGEST
+"""Counts of operations are capped here. Nested loops and shared calls multiply them."""
 
 _STRIDE = 0.1
 """The share of the peak that a round sets out to save. It is halved when a round fails."""
@@ -44,8 +46,7 @@ class Planner:
         self._traffic: dict[Graph, list[float]] = {}
         costs = Costs()
         for graph in program.graphs.values():
-            weights = [0 if block.is_borrowed else weigh(block) for block in graph.blocks]
-            self.lines[graph] = Timeline(graph, Rules(program, graph, repeatable), weights)
+            self.lines[graph] = Timeline(Meter(graph, weigh), Rules(program, graph, repeatable))
             totals = [costs.including_callees(each) for each in graph.nodes]
             self._operations[graph] = [min(each.operations, LARGEST) for each in totals]
             self._traffic[graph] = [min(each.bytes, LARGEST) for each in totals]
@@ -59,31 +60,31 @@ class Planner:
     def _settle(self, plan: Plan) -> None:
         """Follow `plan`, and find its peak and its work."""
         added: dict[Graph, float] = {}
-        work: dict[Graph, Work] = {}
+        executed: dict[Graph, float] = {}
+        written: dict[Graph, float] = {}
+        program = self.program
         for graph, line in self.lines.items():
-            inside, operations, looped = {}, self._operations[graph], {}
+            operations, inside = self._operations[graph], line.meter.inside
+            looped, is_stale = operations.copy(), plan[graph] is not line.steps
             for node in graph.callers:
-                callees = self.program.callees(graph, node)
-                inside[node] = max(added[each] for each in callees)
-                total = sum if graph.nodes[node].opcode is Op.WHILE else max
-                operations[node] = total([work[each].written for each in callees])
-                executed = total([work[each].executed for each in callees])
-                looped[node] = min(executed * self.program.trips(graph, node), LARGEST**2)
-            if plan[graph] is not line.steps or inside != line.inside:
-                line.inside = inside
+                most = max(added[each] for each in program.callees(graph, node))
+                is_stale, inside[node] = is_stale or most != inside[node], most
+                operations[node] = program.one_trip(graph, node, written.__getitem__)
+                trip = program.one_trip(graph, node, executed.__getitem__)
+                looped[node] = min(trip * program.trips(graph, node), MOST_WORK)
+            if is_stale:
                 line.reset(plan[graph])
                 self.steps += 30 * len(line.steps)
             self.steps += 100 + 2 * len(line.steps)
-            added[graph] = max(line.usage.max() - line.given, 0)
-            work[graph] = Work(
-                sum(looped.get(node, operations[node]) for node in line.steps),
-                min(sum(operations[node] for node in line.steps), LARGEST**2),
-            )
-        self.plan, self.work = plan, work[self.program.entry]
+            added[graph] = max(line.usage.max() - line.meter.given, 0)
+            executed[graph] = sum(map(looped.__getitem__, line.steps))
+            written[graph] = min(sum(map(operations.__getitem__, line.steps)), MOST_WORK)
+        self.plan, self.work = plan, Work(executed[program.entry], written[program.entry])
         self.peak = float(self.lines[self.program.entry].usage.max())
 
     def _contexts(self) -> dict[Graph, tuple[float, Work]]:
         """For each graph, the most that its callers hold meanwhile, and how often it runs."""
+        self.steps += 100 * len(self.lines)
         contexts = {self.program.entry: (0.0, Work(1, 1))}
         for graph, line in reversed(self.lines.items()):
             below, runs = contexts[graph]
@@ -96,7 +97,7 @@ class Planner:
                             executed + runs.executed * self.program.trips(graph, node), LARGEST
                         )
                         total = Work(executed, min(written + runs.written, LARGEST))
-                        contexts[callee] = max(most, held - self.lines[callee].given), total
+                        contexts[callee] = max(most, held - self.lines[callee].meter.given), total
         return contexts
 
     def lower(self, limit: float, aim: float, most: Work, budget: float, stage: Stage) -> None:
@@ -133,7 +134,8 @@ class Planner:
                 attempt.run(allowance, end - self.steps)
                 self.steps += attempt.steps + 10 * len(graph)
                 left = [room - attempt.spent * n for room, n in zip(left, runs, strict=True)]
-                plan[graph] = line.edited_steps()
+                if attempt.has_changed:
+                    plan[graph] = line.edited_steps()
         self._settle(plan)
 
     def _prices(self, graph: Graph) -> Prices:

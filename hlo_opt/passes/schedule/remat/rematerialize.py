@@ -13,16 +13,16 @@ from typing import Annotated
 
 from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.analysis.cost import Costs
-from hlo_opt.ir import Module
+from hlo_opt.ir import Module, Op
 from hlo_opt.passes.calls.unshare import unshare_control_flow
-from hlo_opt.passes.schedule.arena import Arena
-from hlo_opt.passes.schedule.checkpoint import Checkpoint, over_limit, peaks_of
+from hlo_opt.passes.schedule.arena import scratch_bytes
+from hlo_opt.passes.schedule.checkpoint import Checkpoint
 from hlo_opt.passes.schedule.graph import Program
-from hlo_opt.passes.schedule.heuristics import tidiest
 from hlo_opt.passes.schedule.remat.clones import Emitter
 from hlo_opt.passes.schedule.remat.into_loops import sink_into_loops
-from hlo_opt.passes.schedule.remat.planner import Planner, Work
-from hlo_opt.passes.schedule.scheduler import QUICK, ensure_schedule, schedule
+from hlo_opt.passes.schedule.remat.planner import MOST_WORK, Planner, Work
+from hlo_opt.passes.schedule.scheduler import ensure_schedule, schedule
+from hlo_opt.passes.schedule.search import tidiest
 from hlo_opt.passes.schedule.stage import Stage
 from hlo_opt.passes.schedule.usage import (
     Gauge,
@@ -31,7 +31,6 @@ from hlo_opt.passes.schedule.usage import (
     Weigh,
     discounted,
     in_space,
-    present_orders,
 )
 from hlo_opt.passes.spec import Size, between
 
@@ -40,8 +39,11 @@ _BUDGET = 30_000_000
 _STEPS_PER_NODE = 400
 
 _ATTEMPTS = 2
-_LARGE = 20_000
-"""A program with more nodes gets no second look: one sweep over it takes seconds."""
+"""How often planning and reordering take turns on the way down to a limit."""
+
+_TIDY_STEPS_PER_NODE, _MOST_TIDY_STEPS = 2000, 6_000_000
+_TIDY_SLACK = 0.1
+"""How much higher a tidier order may start, when there is no limit."""
 
 
 def run(
@@ -55,88 +57,75 @@ def run(
     ] = 1.35,
 ) -> bool:
     first, rest = Stage().split(not module.is_scheduled, 3)
-    changed = is_fresh = ensure_schedule(module, first)
-    spent = 1.0
-    program = Program(module)
-    before = Checkpoint(program)
-    if len(program.graphs) > 1 and (limit is None or before.peaks[0] > limit):
-        work = Costs().total(module.entry).operations
-        if sink_into_loops(program.flow, (max_work - 1) * work):
-            changed, program = True, Program(module)
-            before = Checkpoint(program)
-            spent = max(Costs().total(module.entry).operations / max(work, 1), 1)
+    changed = is_fresh = not module.is_scheduled
+    before, spare = ensure_schedule(module, first), max_work
+    if limit is not None and before.peaks[0] <= limit:
+        return changed
+    if any(each.opcode is Op.WHILE for each in module.instructions()):
+        work = _operations(module)
+        if sink_into_loops(before.flow, (max_work - 1) * work):
+            changed, before = True, Checkpoint(module)
+            spare /= max(_operations(module) / max(work, 1), 1)
     if limit is None:
-        _minimize(program, before, max_work / spent, rest)
-    elif before.peaks[0] > limit and not _meet(program, limit, max_work / spent, rest, is_fresh):
-        raise over_limit(Dataflow(module), limit, f"max-work was {max_work:g}")
+        _minimize(before, spare, rest)
+    elif before.peaks[0] > limit:
+        lowest = _meet(before, limit, spare, rest, is_fresh)
+        if lowest.peaks[0] > limit:
+            raise lowest.over_limit(limit, f"max-work was {max_work:g}")
     return changed or before.has_changed()
 
 
-def _minimize(program: Program, before: Checkpoint, max_work: float, stage: Stage) -> None:
+def _operations(module: Module) -> int:
+    return min(Costs().total(module.entry).operations, MOST_WORK)
+
+
+def _minimize(before: Checkpoint, max_work: float, stage: Stage) -> None:
     """Go for scratch memory; and if that raises a peak or saves nothing, for the peak itself."""
-    module, scratch = program.module, _scratch(program)
-    is_large = _size(program) > _LARGE
+    program = Program(before.flow)
+    scratch = scratch_bytes(program)
     for for_scratch, part in zip((True, False), stage.split(4, 1), strict=True):
         planning, ordering = part.split(3, 1)
-        start = program
-        if for_scratch and not is_large:
-            start = _tidied(program, discounted(program, 0), 0.1)
+        start = _tidied(program, discounted(program, 0), _TIDY_SLACK) if for_scratch else program
         planner = Planner(start, discounted(start, 0) if for_scratch else in_space(start, 0))
         _apply(planner, 0, _allowed(planner, max_work), planning)
-        if before.has_changed():
-            if not is_large:
-                schedule(module, ordering, effort=QUICK)
-            result = Program(module)
-            peaks = peaks_of(result.flow)
-            is_better = (_scratch(result), peaks[0]) < (scratch, before.peaks[0])
-            if is_better and before.is_no_lower_than(peaks):
+        if (after := before.updated()) is not before:
+            if not program.is_large:
+                after = schedule(after, ordering, for_scratch=True)
+            result = scratch_bytes(Program(after.flow)), after.peaks[0]
+            if result < (scratch, before.peaks[0]) and after.is_no_higher_than(before):
                 return
             before.restore()
 
 
-def _meet(program: Program, limit: int, max_work: float, stage: Stage, is_fresh: bool) -> bool:
+def _meet(now: Checkpoint, limit: int, max_work: float, stage: Stage, is_fresh: bool) -> Checkpoint:
     """Reorder; then aim straight at the limit; then go down as if there were none.
 
     The last does the same whatever the limit, so that the peak which an error names can be had.
     """
-    module = program.module
     ordering, aiming, descending = stage.split(1, 2, 3)
-    if not is_fresh and schedule(module, ordering, False, QUICK):
-        program = Program(module)
-    if peaks_of(program.flow)[0] <= limit:
-        return True
-    is_large = _size(program) > _LARGE
-    if not is_large:
-        program = _tidied(program, in_space(program, 0), 0)
-    start = Checkpoint(program)
+    now = now if is_fresh else schedule(now, ordering)
+    if now.peaks[0] <= limit:
+        return now
+    program = Program(now.flow)
+    program = _tidied(program, in_space(program, 0), 0)
+    now = now.updated()
     planner = Planner(program, in_space(program, 0))
     most = _allowed(planner, max_work)
-    _apply(planner, planner.peak - (start.peaks[0] - limit), most, aiming, is_aimed=True)
-    if peaks_of(Dataflow(module))[0] <= limit:
-        return True
-    start.restore()
-    peak = start.peaks[0]
-    for part in descending.split(*[1] * (1 if is_large else _ATTEMPTS)):
+    _apply(planner, planner.peak - (now.peaks[0] - limit), most, aiming, is_aimed=True)
+    if (aimed := now.updated()).peaks[0] <= limit:
+        return aimed
+    now.restore()
+    for part in descending.split(*[1] * (1 if program.is_large else _ATTEMPTS)):
         planning, ordering = part.split(3, 1)
-        planner = Planner(program, in_space(program, 0))
-        _apply(planner, planner.peak - (peak - limit), most, planning)
-        if not is_large:
-            schedule(module, ordering, False, QUICK)
-        program = Program(module)
-        earlier, peak = peak, peaks_of(program.flow)[0]
-        if peak <= limit:
-            return True
-        if peak >= earlier:
+        start = Program(now.flow)
+        planner = Planner(start, in_space(start, 0))
+        _apply(planner, planner.peak - (now.peaks[0] - limit), most, planning)
+        earlier, now = now.peaks[0], now.updated()
+        if not program.is_large:
+            now = schedule(now, ordering)
+        if not limit < now.peaks[0] < earlier:
             break
-    return False
-
-
-def _size(program: Program) -> int:
-    return sum(map(len, program.graphs.values()))
-
-
-def _scratch(program: Program) -> float:
-    return Arena(program).measure(present_orders(program)).bytes
+    return now
 
 
 def _allowed(planner: Planner, max_work: float) -> Work:
@@ -146,23 +135,24 @@ def _allowed(planner: Planner, max_work: float) -> Work:
 def _tidied(program: Program, weigh: Weigh, slack: float) -> Program:
     """Run readers as soon as that saves memory: one that is put off needs a copy of its own."""
     graphs = program.graphs.values()
-    if any(block.space and not block.is_borrowed for graph in graphs for block in graph.blocks):
+    has_other_spaces = any(b.space and not b.is_borrowed for g in graphs for b in g.blocks)
+    if program.is_large or has_other_spaces:
         return program
-    changes = []
+    changes, budget = [], min(_TIDY_STEPS_PER_NODE, _MOST_TIDY_STEPS / program.nodes)
 
     def tidy(meter: Meter) -> Ints:
-        order = tidiest(meter, slack)
+        order = tidiest(meter, slack, budget * len(meter.graph))
         changes.append(meter.graph.reorder(order.tolist()))
         return order
 
     Gauge(program, weigh).settle(tidy)
-    return Program(program.module) if any(changes) else program
+    return Program(Dataflow(program.module)) if any(changes) else program
 
 
 def _apply(
     planner: Planner, limit: float, most: Work, stage: Stage, is_aimed: bool = False
 ) -> None:
-    module, budget = planner.program.module, _BUDGET + _STEPS_PER_NODE * _size(planner.program)
+    module, budget = planner.program.module, _BUDGET + _STEPS_PER_NODE * planner.program.nodes
     planner.lower(max(limit, 0), max(limit, 0) * is_aimed, most, budget, stage)
     for graph, steps in planner.plan.items():
         if steps != list(range(len(graph))):

@@ -49,6 +49,7 @@ class Round:
         self.steps = 0
         self.spent = 0.0
         """The operations added."""
+        self.has_changed = False
         self._peak = float(line.usage.max())
         floor = target - min(_LOOK_AHEAD * self._peak, excess - (self._peak - target))
         pressure = np.maximum(line.usage - floor, 0)
@@ -189,6 +190,7 @@ class Round:
         if is_lower and self.spent + cost <= allowance:
             edit.keep()
             self.spent += cost
+            self.has_changed = True
             return True
         edit.undo()
         return False

@@ -8,66 +8,83 @@ makes them steps too. A time is `slot * len(graph) + node`.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right, insort
+from itertools import chain, pairwise
 from typing import TypeAlias
 
 import numpy as np
 
-from hlo_opt.passes.schedule.graph import START, Graph
+from hlo_opt.passes.schedule.graph import START
 from hlo_opt.passes.schedule.remat.rules import Rules
-from hlo_opt.passes.schedule.usage import Floats
+from hlo_opt.passes.schedule.usage import Floats, Ints, Meter, ints
 
 Change: TypeAlias = tuple[int, int, int]
 """Bytes that are added to the slots from a first to before a last."""
 
 
+class _Table:
+    """A list of blocks for each node."""
+
+    def __init__(self, lists: list[list[int]]) -> None:
+        self.blocks = ints([number for each in lists for number in each])
+        self._counts = ints(list(map(len, lists)))
+        self._ends = np.cumsum(self._counts)
+
+    def along(self, nodes: Ints) -> tuple[Ints, Ints]:
+        """For each block of each of these nodes: the place of the node, and its own in `blocks`."""
+        counts = self._counts[nodes]
+        steps = np.repeat(np.arange(len(nodes)), counts)
+        return steps, np.arange(len(steps)) + (self._ends[nodes] - np.cumsum(counts))[steps]
+
+
+def _grouped(keys: Ints, values: Ints, count: int) -> list[list[int]]:
+    """For each key below `count`, its values in their order."""
+    flat = values[np.argsort(keys, kind="stable")].tolist()
+    ends = np.cumsum(np.bincount(keys, minlength=count)).tolist()
+    return [flat[start:end] for start, end in pairwise([0, *ends])]
+
+
 class Timeline:
-    def __init__(self, graph: Graph, rules: Rules, weights: list[int]) -> None:
-        self.graph, self.rules, self.weights = graph, rules, weights
-        self.width = len(graph)
-        self.inside: dict[int, float] = {}
-        """For each caller, the most that its callees add."""
-        self.given = sum(w for b, w in zip(graph.blocks, weights, strict=True) if b.maker == START)
-        self._gains = [sum(weights[number] for number in made) for made in graph.made]
-        self.reset(list(range(len(graph))))
+    def __init__(self, meter: Meter, rules: Rules) -> None:
+        self.meter, self.rules = meter, rules
+        self.graph, self.weights, self.width = meter.graph, meter.weights, len(meter.graph)
+        blocks = self.graph.blocks
+        # A stand-in node after the last step reads the results.
+        reads = [*rules.reads, [number for number, block in enumerate(blocks) if block.is_kept]]
+        self._reads, self._made = _Table(reads), _Table(self.graph.made)
+        heirs = [node in blocks[n].heirs for node, each in enumerate(reads) for n in each]
+        self._is_heir = np.array(heirs, bool)
+        self.reset(list(range(self.width)))
 
     def reset(self, steps: list[int]) -> None:
-        self.steps = steps
-        self.runs: list[list[int]] = [[] for _ in self.graph.nodes]
-        self.uses: list[list[int]] = [[] for _ in self.graph.blocks]
+        self.steps, count, nodes = steps, len(steps), ints(steps)
+        times = (2 * np.arange(count) + 1) * self.width + nodes
+        self.runs = _grouped(nodes, times, self.width)
+        read_at, reads = self._reads.along(np.append(nodes, self.width))
+        read_times = np.append(times, 2 * count * self.width)[read_at]
+        self.uses = _grouped(self._reads.blocks[reads], read_times, len(self.weights))
         self._added: dict[int, list[int]] = {}
         self.bursts: dict[int, float] = {}
-        for step, node in enumerate(steps):
-            time = (2 * step + 1) * self.width + node
-            self.runs[node].append(time)
-            for number in self.rules.reads[node]:
-                self.uses[number].append(time)
-        live = [block.is_kept for block in self.graph.blocks]
-        held = 0
-        for number in np.flatnonzero(live).tolist():
-            self.uses[number].append(2 * len(steps) * self.width)
-            held += self.weights[number]
-        slots: list[float] = [held]
-        for node in reversed(steps):
-            for number in self.graph.made[node]:
-                held -= self.weights[number] * live[number]
-                live[number] = False
-            dying = [number for number in self.rules.reads[node] if not live[number]]
-            for number in dying:
-                held += self.weights[number]
-                live[number] = True
-            slots += held + self._need(node, dying), held
-        self.usage = np.array(slots[::-1], float)
+        self.usage = self._measure(nodes, read_at, reads)
 
-    def _need(self, node: int, dying: list[int]) -> float:
-        """What a run adds, while it lasts, to what was live before it."""
-        blocks, need = self.graph.blocks, self._gains[node]
-        for number in dying:
-            if node in blocks[number].heirs:
-                need -= self.weights[number]
-        return max(need, self.inside.get(node, 0))
+    def _measure(self, nodes: Ints, read_at: Ints, reads: Ints) -> Floats:
+        """The bytes in each slot. A copy dies at a read or a run that no read of it follows."""
+        count, (made_at, made) = len(nodes), self._made.along(nodes)
+        blocks = np.append(self._reads.blocks[reads], self._made.blocks[made])
+        steps, sizes = np.append(read_at, made_at), self.meter.sizes[blocks]
+        events = np.lexsort((steps, blocks))
+        is_last = np.ones(len(events), bool)
+        is_last[events[:-1]] = (np.diff(blocks[events]) != 0) | (events[1:] >= len(reads))
+        freed = np.bincount(steps, sizes * is_last, count + 1)
+        gains = np.bincount(made_at, sizes[len(reads) :], count + 1)
+        legacies = (sizes * is_last)[: len(reads)] * self._is_heir[reads]
+        needs = (gains - np.bincount(read_at, legacies, count + 1))[:count]
+        usage = np.empty(2 * count + 1)
+        usage[::2] = np.cumsum((freed - gains)[::-1])[::-1]
+        usage[1::2] = usage[:-1:2] + np.maximum(needs, self.meter.inside[nodes])
+        return usage
 
     def edited_steps(self) -> list[int]:
-        return [time % self.width for time in sorted(t for times in self.runs for t in times)]
+        return [time % self.width for time in sorted(chain.from_iterable(self.runs))]
 
     def last_run(self, block: int, time: int) -> int:
         """When the copy that a read at `time` gets was made."""
@@ -144,7 +161,7 @@ class Timeline:
             dying = [number for number in read if self.next_use(number, time) is None]
             level -= sum(self.weights[n] for n in made if self.next_use(n, time) is not None)
             level += sum(self.weights[number] for number in dying)
-            top = max(top, level + self._need(node, dying))
+            top = max(top, level + self.meter.need(node, dying))
         return top
 
 
