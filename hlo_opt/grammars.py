@@ -11,6 +11,7 @@ import os
 import pickle
 import re
 import sys
+import zlib
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -36,8 +37,8 @@ def load_grammar(name: str, starts: list[str], rules: object = None) -> Grammar:
     with open(path, encoding="utf-8") as file:
         text = file.read()
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    kept = os.path.join(home, "hlo-opt", f"{name}.{sys.implementation.cache_tag}.pickle")
     recipe = f"{sys.version} {lark.__version__} {starts} {dir(rules)} {text}".encode()
+    kept = os.path.join(home, "hlo-opt", f"{name}.{zlib.crc32(recipe):08x}.pickle")
     with suppress(Exception), open(kept, "rb") as cache:  # A damaged pickle may raise anything.
         if cache.read(len(recipe)) == recipe:
             grammar: Grammar = pickle.loads(cache.read())

@@ -23,3 +23,4 @@ def test_a_kept_parser_is_not_used_for_other_start_rules(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     load_grammar("pipeline", ["pipeline"])
     assert load_grammar("pipeline", ["option"])[0].parse("a=1").children == ["a", "1"]
+    assert len(list(tmp_path.glob("hlo-opt/*"))) == 2
