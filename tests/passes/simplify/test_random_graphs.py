@@ -57,7 +57,11 @@ class Writer:
         for _ in range(self.random.randint(1, 12)):
             self.pick(steps + [self.caller] * 3 * bool(self.bodies))(self.pick(SIZES))
         step = self.add(f"add({self.counter}, {self.add('s32[] constant(1)')})")
-        self.add(f"tuple({step}, {self.value('12')}, {self.value('12')})")
+        mixed = self.value("12")
+        for name, _ in self.random.sample(self.values, len(self.values) // 2):
+            mixed = self.add(f"subtract({self.add(f'{ROW} reshape({name})')}, {mixed})")
+        rows = self.random.sample([mixed, self.pick([self.value("12"), *rows])], 2)
+        self.add(f"tuple({step}, {', '.join(rows)})")
         return f"{{ {'; '.join(self.lines)} }}"
 
     def elementwise(self, sizes):
@@ -67,12 +71,14 @@ class Writer:
 
     def window(self, _):
         """The same slice of one value in two shapes."""
-        name, _ = self.pick(self.values[-3:])
+        (name, _), parts = self.pick(self.values[-2:]), []
         for sizes in self.random.sample(SIZES[:2], 2):
             whole = self.add(f"s32[{sizes}] reshape({name})")
             part = self.add(f"slice({whole}), slice={{[1:2], [0:2]}}")
-            spread = self.add(f"s32[1,2,6] broadcast({part}), dimensions={{0,1}}")
-            self.values.append((spread, "1,2,6"))
+            parts.append(self.add(f"s32[1,2,3] broadcast({part}), dimensions={{0,1}}"))
+        self.values.append(
+            (self.add(f"concatenate({', '.join(parts)}), dimensions={{0}}"), SIZES[2])
+        )
 
     def total(self, sizes):
         operands = f"{self.value(sizes)}, {self.number()}"
@@ -89,8 +95,11 @@ class Writer:
             name = f"fused{len(self.copies)}"
             self.copies.append(f"""{name} {{ p = {ROW} parameter(0); a = not(p)
                 b = multiply(p, p); ROOT t = tuple(a, b) }}""")
-            row = self.value("12")
+            row = self.pick(self.values[:2] + self.values[-2:])[0]
+            row = self.add(f"{ROW} reshape({row})")
             self.unpack(f"({ROW}, {ROW}) fusion({row}), kind=kLoop, calls={name}", (0, 1))
+            (a, _), (b, _) = self.values.pop(), self.values.pop()
+            self.values.append((self.add(f"select({self.flag()}, {a}, {b})"), "12"))
 
     def caller(self, _):
         first, second = (f"f{self.random.randrange(len(self.bodies))}" for _ in range(2))
