@@ -28,6 +28,11 @@ def test_a_chain_runs_in_the_room_of_one_array():
     assert fast(placed(CHAIN, ROOM)) >= {"a", "b", "c"}
 
 
+def test_no_room_places_nothing_and_no_effort_still_searches_once():
+    assert not fast(placed(CHAIN, "capacity=0"))
+    assert fast(placed(CHAIN, f"{ROOM},effort=0")) >= {"a", "b", "c"}
+
+
 @pytest.mark.parametrize("policy", ["default", "greedy"])
 def test_a_parameter_is_fetched_once_for_two_readers(policy):
     text = program(f"""

@@ -5,10 +5,13 @@ from hypothesis import given, settings
 
 import hlo_opt
 from hlo_opt.analysis.buffers import Dataflow
+from hlo_opt.passes.calls.unshare import unshare_control_flow
+from hlo_opt.passes.schedule.checkpoint import Checkpoint
 from tests.generator import modules
 from tests.passes.schedule.programs import (
     ACTIVATION,
     ARGUMENTS,
+    PRODUCT,
     entry,
     in_order,
     peak,
@@ -44,6 +47,38 @@ def test_a_chain_is_checkpointed(optimize):
     module = optimize(PASS, text)
     assert peak(module) < 0.3 * peak(text)
     assert work(text) < work(module) <= 1.35 * work(text)
+
+
+def test_gradients_that_were_put_off_are_finished_layer_by_layer(optimize):
+    # A transpose makes as much as it reads and frees nothing, so no single step looks like a gain.
+    layers, late = 24, []
+    for n in range(layers):
+        late.append(f"t{n} = f32[8,64] transpose(h{n}), dimensions={{1,0}}")
+        late.append(f"k{n} = f32[64,8] add(m{n}, g{n + 1})")
+        late.append(f"dw{n} = f32[8,8] dot(t{n}, k{n}), {PRODUCT}")
+    results = ", ".join(f"dw{n}" for n in range(layers))
+    late.append(f"r = f32[{8 * layers},8] concatenate({results}), dimensions={{0}}")
+    module = optimize(PASS, entry("\n".join([ARGUMENTS, training_lines(layers), *late])))
+    assert all(in_order(module, f"dw{n}", f"m{n - 2}") for n in range(2, layers))
+
+
+def test_more_work_than_a_float_can_count_is_no_trouble():
+    start, trips = "p = pred[] parameter(0)\n", f'{{"known_trip_count":{{"n":"{10**18}"}}}}'
+    callees, step = [], "n = pred[] not(p)"
+    for n in range(18):
+        callees += f"more{n} {{\n{start}}}", f"body{n} {{\n{start}{step}\n}}"
+        step = f"w = pred[] while(p), condition=more{n}, body=body{n}, backend_config={trips}"
+    text = hlo_opt.optimize(entry(start + step, before="\n".join(callees)))
+    assert hlo_opt.optimize(text, PASS) == text
+
+
+def test_going_back_undoes_the_copying_of_callees():
+    calls = "x = f32[] parameter(0)\ny = f32[] call(x, x), to_apply=sum\nz = f32[] call(y, y), to_apply=sum"
+    module = hlo_opt.parse(entry(calls))
+    text, before = hlo_opt.to_text(module), Checkpoint(module)
+    assert unshare_control_flow(module)
+    before.restore()
+    assert hlo_opt.to_text(module) == text
 
 
 def test_lower_limits_are_met_with_more_work(optimize):
@@ -239,6 +274,14 @@ def test_a_loop_converts_only_the_layer_that_it_reads(optimize, layer, callees):
 def test_other_stacks_stay_outside(optimize, prologue, step):
     module = optimize(f"copy-insertion,{PASS}{{max-work=9}}", scan(prologue, step))
     assert "stack.remat" not in clones(module)
+
+
+def test_a_stack_stays_outside_if_a_slice_of_its_source_is_larger(optimize):
+    step = """layer = f32[4,64,8] dynamic-slice(all, i, one, one), dynamic_slice_sizes={4,64,8}
+      z = f32[] constant(0)
+      g0 = f32[64,8] reduce(layer, z), dimensions={0}, to_apply=sum"""
+    text = scan(WIDENED, step).replace("bf16", "f64")
+    assert peak(optimize(f"copy-insertion,{PASS}{{max-work=9}}", text)) <= peak(text)
 
 
 @pytest.mark.parametrize("seed", range(settings().max_examples // 3))

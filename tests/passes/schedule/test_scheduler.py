@@ -3,6 +3,7 @@ import subprocess
 import sys
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 
@@ -11,6 +12,8 @@ from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.passes.schedule.arena import scratch_bytes
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.min_cut import Closure
+from hlo_opt.passes.schedule.moves import Moves
+from hlo_opt.passes.schedule.usage import Meter, ints, places
 from hlo_opt.progress import watcher
 from tests.generator import modules
 from tests.passes.schedule.programs import entry, in_order, peak, random_graph, tangle, training
@@ -78,6 +81,21 @@ def test_small_graphs_get_the_least_peak_of_all_orders(seed):
         module.entry.instructions = order
         peaks.append(peak(module))
     assert peak(hlo_opt.optimize(text, PASS + "{minimize=peak}")) == min(peaks)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_order_gets_below_the_floor_of_a_step(seed):
+    module = hlo_opt.parse(random_graph(seed, 8))
+    program = Program(Dataflow(module))
+    graph = program.entry
+    meter, present = Meter(graph, lambda block: block.size), np.arange(len(graph))
+    orders = all_orders(module.entry.parameters, graph.nodes)
+    rows = (places(ints([graph.node_of[each] for each in order[1:]])) for order in orders)
+    least = np.min([meter.usage(places(place), place)[place] for place in rows], axis=0)
+    floors = [Moves(meter, present, Random(0)).floor(step, 10**6) for step in present]
+    for each, floor, lowest in zip(graph.nodes, floors, least, strict=True):
+        # The floor takes it that a result may overwrite its operand.
+        assert floor <= lowest if each.opcode.is_elementwise else floor == lowest
 
 
 def test_the_search_beats_the_heuristics():

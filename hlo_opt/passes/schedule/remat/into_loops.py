@@ -78,7 +78,7 @@ class _Sinker:
             return
         source = array.operands[0]
         # A slice's shape may change here too, so what is made from one waits for another run.
-        if source.opcode in _SLICES or not self._is_worth_holding(self._flow.value(source), array):
+        if source.opcode in _SLICES or not (saved := self._saved(self._flow.value(source), array)):
             return
         sites = []
         for state in self._users(computation)[array]:
@@ -90,6 +90,9 @@ class _Sinker:
         place = self._places(computation)
         if writer and any(place[writer] <= place[site.loop] for site in sites):
             return
+        largest = max((each.shape.size for site in sites for _, each in site.slices), default=0)
+        if largest * source.shape.bytes > saved * source.shape.size:
+            return  # A slice of the source would take more than all that is saved.
         elements = sum(
             (known_trip_count(site.loop) or 1) * each.shape.size
             for site in sites
@@ -100,19 +103,15 @@ class _Sinker:
             self._allowance -= max(added, 0)
             self._chosen.append((computation, array, operation, sites))
 
-    def _is_worth_holding(self, source: Value, array: Instruction) -> bool:
-        """Whether the source is much smaller than the array, or is there anyway."""
-        flow = self._flow
-        if (
-            source.shape.memory_space
-            or array.shape.memory_space
-            or flow.value(array) in flow.destroyed
-        ):
-            return False
-        is_given = (
-            source.computation is flow.module.entry and source.instruction.opcode is Op.PARAMETER
-        )
-        return is_given or 2 * source.shape.bytes <= array.shape.bytes
+    def _saved(self, source: Value, array: Instruction) -> int:
+        """What holding the source instead saves, if that is an argument or much smaller; or 0."""
+        flow, size = self._flow, array.shape.bytes
+        is_elsewhere = source.shape.memory_space or array.shape.memory_space
+        if is_elsewhere or flow.value(array) in flow.destroyed:
+            return 0
+        if source.computation is flow.module.entry and source.instruction.opcode is Op.PARAMETER:
+            return size
+        return size - source.shape.bytes if 2 * source.shape.bytes <= size else 0
 
     def _elements_of(
         self, computation: Computation, state: Instruction
