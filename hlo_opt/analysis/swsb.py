@@ -124,7 +124,7 @@ def named_by(instruction: Instruction, trees: Mapping[Instruction, Tree]) -> Tre
     """The tree of an instruction without a unit, other than a parameter or control flow."""
     if instruction.opcode in PLUMBING:
         return forward(instruction, trees)
-    if instruction.opcode not in LATER_LINKS:
+    if instruction.opcode not in LATER_LINKS or instruction.opcode is Op.SEND_DONE:
         return filled(instruction.shape, None)
     started, result_at = trees[instruction.operands[0]], _ENDED_RESULT_AT.get(instruction.opcode)
     leaves = flatten(started if result_at is None else started[result_at])

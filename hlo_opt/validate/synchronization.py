@@ -6,7 +6,6 @@ from hlo_opt.analysis.cluster import launch_of
 from hlo_opt.analysis.synchronization import synchronizing_pass
 from hlo_opt.errors import HloError
 from hlo_opt.interpret import Execution, OverBudget, random_device_arguments
-from hlo_opt.ir import Op
 from hlo_opt.simulate import simulate
 from hlo_opt.simulate.walk import TooLong
 from hlo_opt.validate.buffers import require_clean
@@ -49,8 +48,6 @@ def _simulate_values(change: Change) -> bool:
         return False
     if (launch := launch_of(change.after)) is None:
         return False
-    if any(each.opcode is Op.RECV for each in change.after.instructions()):
-        return False  # The simulated cores have nobody to receive from.
     [arguments] = random_device_arguments(change.after, change.seed)
     report = simulate(change.after, seed=change.seed, arguments=arguments)
     require_clean(report)

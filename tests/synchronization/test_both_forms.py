@@ -83,7 +83,7 @@ def test_generated_modules_keep_their_values_and_run_clean(optimize, passes, tex
 
 
 @pytest.mark.parametrize("passes", DAMAGE)
-def test_received_data_reaches_its_readers(passes):
+def test_received_data_reaches_its_readers(optimize, passes):
     text = """ENTRY main {
       t = token[] after-all()
       r = (f32[4], u32[], token[]) recv(t), channel_id=1, is_host_transfer=true
@@ -93,7 +93,17 @@ def test_received_data_reaches_its_readers(passes):
     module = hlo_opt.parse(text)
     expected = Interpreter(module, stand_ins=True).computation(module.entry, [])
     assert expected.all()
-    np.testing.assert_array_equal(simulate(transformed(passes, text)).results, expected)
+    np.testing.assert_array_equal(simulate(optimize(passes, text)).results, expected)
+
+
+@pytest.mark.parametrize("passes", DAMAGE)
+def test_a_send_done_may_be_given_anything(passes):
+    """XLA's verifier does not look at an operand that comes out of a tuple."""
+    text = """ENTRY main {
+      p = (f32[4]) parameter(0)\n x = f32[4] get-tuple-element(p), index=0
+      d = token[] send-done(x), channel_id=1
+    }"""
+    assert verdicts(transformed(passes, text)) == {"clean"}
 
 
 @settings(max_examples=15)
