@@ -14,13 +14,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from itertools import chain, repeat
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from hlo_opt.analysis.calls import RUNS_CALLEES, arguments, called
+from hlo_opt.analysis.forwarding import PLUMBING, REPACKING
 from hlo_opt.analysis.in_place import Place, in_place_pairs
-from hlo_opt.ir import Computation, Index, Instruction, Module, Op, Shape, post_order
+from hlo_opt.analysis.trees import Tree, flatten, forward, part_at, unflatten
+from hlo_opt.ir import ASYNC_OPS, Computation, Index, Instruction, Module, Op, Shape, post_order
 
 
 class Use(NamedTuple):
@@ -69,24 +71,6 @@ class Buffer:
         return f"<Buffer of {self.values}>"
 
 
-Held: TypeAlias = "Value | tuple[Held, ...]"
-"""What an instruction holds: values, nested as in its shape."""
-
-
-def flatten(held: Held) -> list[Value]:
-    """The values, in the order of `Shape.leaves`."""
-    if isinstance(held, Value):
-        return [held]
-    return [value for part in held for value in flatten(part)]
-
-
-def _at(held: Held, index: Index) -> Held:
-    for number in index:
-        assert isinstance(held, tuple)
-        held = held[number]
-    return held
-
-
 class Tracer:
     """Finds values and buffers one computation at a time, callees first.
 
@@ -97,7 +81,8 @@ class Tracer:
     def __init__(self, shared: set[Computation]) -> None:
         self.shared = shared
         self.values: list[Value] = []
-        self.held: dict[Instruction, Held] = {}
+        self.held: dict[Instruction, Tree] = {}
+        """The values of each instruction, nested as in its shape."""
         self.defined: dict[Instruction, Sequence[Value]] = {}
         """The values that each instruction makes."""
         self.overwritten: dict[Instruction, list[Value]] = {}
@@ -108,7 +93,7 @@ class Tracer:
 
     def value(self, instruction: Instruction, index: Index = ()) -> Value:
         """The value at a leaf of an instruction's shape."""
-        value = _at(self.held[instruction], index)
+        value = part_at(self.held[instruction], index)
         assert isinstance(value, Value)
         return value
 
@@ -126,11 +111,9 @@ class Tracer:
         held, values = self.held, self.values
         for each in computation.instructions:
             opcode, count = each.opcode, len(values)
-            if opcode is Op.GET_TUPLE_ELEMENT:
-                held[each] = _at(held[each.operands[0]], (each.attrs["index"],))
-            elif opcode is Op.TUPLE:
-                held[each] = tuple([held[operand] for operand in each.operands])
-            elif opcode in _HANDS_ON or (opcode is Op.COPY and each.shape.is_tuple):
+            if opcode in REPACKING:
+                held[each] = forward(each, held)
+            elif opcode in PLUMBING or (opcode is Op.COPY and each.shape.is_tuple):
                 held[each] = self._fit(each, (), held[each.operands[0]])
             else:
                 self.overwritten.pop(each, None)
@@ -157,38 +140,38 @@ class Tracer:
                 for (index, _), value in zip(operand.shape.leaves, flatten(held), strict=True):
                     value.uses.append(Use(reader, slot, index))
 
-    def _define(self, maker: Instruction, index: Index, shape: Shape) -> Held:
+    def _define(self, maker: Instruction, index: Index, shape: Shape) -> Tree:
         if shape.is_tuple:
             parts = enumerate(shape.elements)
-            return tuple([self._define(maker, (*index, number), part) for number, part in parts])
+            return [self._define(maker, (*index, number), part) for number, part in parts]
         value = Value(len(self.values), self._computation, (maker, index), shape)
         self.values.append(value)
         return value
 
-    def _fit(self, holder: Instruction, index: Index, given: object) -> Held:
+    def _fit(self, holder: Instruction, index: Index, given: Tree) -> Tree:
         """`given` where it is nested like the shape at `index`, and new values elsewhere."""
         shape = holder.shape.at(index)
         if not shape.is_tuple and isinstance(given, Value):
             return given
-        if not shape.is_tuple or not isinstance(given, tuple):
+        if not shape.is_tuple or not isinstance(given, list):
             return self._define(holder, index, shape)
         parts = [*given, *[None] * len(shape.elements)][: len(shape.elements)]
-        return tuple([self._fit(holder, (*index, n), part) for n, part in enumerate(parts)])
+        return [self._fit(holder, (*index, n), part) for n, part in enumerate(parts)]
 
-    def _carried(self, link: Instruction) -> object:
+    def _carried(self, link: Instruction) -> Tree:
         """What a link of an asynchronous chain hands on, nested like its shape."""
-        operands = tuple(self.held[operand] for operand in link.operands)
+        operands = [self.held[operand] for operand in link.operands]
         opcode, first = link.opcode, operands[0]
         if opcode is Op.COPY_START:
-            return None, first
+            return [None, first]
         if opcode is Op.ALL_GATHER_START or opcode is Op.COLLECTIVE_PERMUTE_START:
             is_whole = len(operands) == 1 or "slice_sizes" in link.attrs
-            return (first if is_whole else operands,)
+            return [first if is_whole else operands]
         if opcode is Op.SEND:
-            return (first,)
+            return [first]
         if opcode is Op.ASYNC_UPDATE or opcode is Op.ALL_REDUCE_DONE:
             return first
-        if not isinstance(first, tuple) or len(first) < 2:
+        if not isinstance(first, list) or len(first) < 2:
             return None
         if opcode is Op.RECV_DONE:
             return first[:1]
@@ -219,7 +202,8 @@ class Tracer:
                 _join(outer.setdefault(inner, result), result)
         for callee, outer in zip(caller.callees, outers, strict=True):
             for group in self._shares[callee]:
-                _join_all([outer[inner] for inner in group if inner in outer])
+                joined = [outer[inner] for inner in group if inner in outer]
+                _join_each(joined, joined[1:])
             if callee not in self.shared:
                 _join_each(outer.keys(), outer.values())
         made = {result.buffer for result in results if result.instruction is caller}
@@ -242,7 +226,7 @@ class Tracer:
         state, roots = self.parameters(body), self.leaves(body.root)
         initial = self.leaves(loop.operands[0])
         kept = [a if b is c else None for a, b, c in zip(initial, state, roots, strict=True)]
-        self.held[loop] = self._fit(loop, (), _nest(loop.shape, kept))
+        self.held[loop] = self._fit(loop, (), unflatten(loop.shape, kept))
         results = self.leaves(loop)
         _join_each(state, roots)
         _join_each(initial, results)
@@ -256,17 +240,17 @@ class Tracer:
         prefix = (1,) if is_async else ()
         shape = caller.shape.at(prefix)
         returned = [[outer.get(v, v) for v in self.leaves(callee.root)] for callee, outer in givers]
-        made: dict[tuple[Value, ...], Held] = {}
+        made: dict[tuple[Value, ...], Tree] = {}
         for (index, leaf), key in zip(shape.leaves, zip(*returned, strict=True), strict=False):
             if key[0].computation is self._computation and len(set(key)) == 1:
                 made[key] = key[0]
             elif key not in made:
                 made[key] = self._define(caller, prefix + index, leaf)
-        held = _nest(shape, [made.get(key) for key in zip(*returned, strict=True)])
+        held = unflatten(shape, chain(map(made.get, zip(*returned, strict=True)), repeat(None)))
         if is_async:
-            held = tuple(self.held[operand] for operand in caller.operands), held
+            held = [[self.held[operand] for operand in caller.operands], held]
         self.held[caller] = self._fit(caller, (), held)
-        return flatten(_at(self.held[caller], prefix))
+        return flatten(part_at(self.held[caller], prefix))
 
 
 class Dataflow(Tracer):
@@ -284,47 +268,16 @@ class Dataflow(Tracer):
         for computation in self.computations:
             self.analyse(computation)
         for alias in module.attrs["input_output_alias"]:
-            given = _at(self.held[module.entry.parameters[alias.operand]], alias.operand_index)
-            _join_each(flatten(given), flatten(_at(self.held[module.entry.root], alias.output)))
+            given = part_at(self.held[module.entry.parameters[alias.operand]], alias.operand_index)
+            _join_each(flatten(given), flatten(part_at(self.held[module.entry.root], alias.output)))
         self.buffers = list({value.buffer: None for value in self.values})
         for buffer in self.buffers:
             if len(buffer.values) > 1:
                 buffer.values.sort(key=attrgetter("id"))
 
-    @cached_property
-    def positions(self) -> dict[Value, list[Place]]:
-        """Everywhere that each value shows up, in order, beginning with where it is made."""
-        positions: dict[Value, list[Place]] = {value: [] for value in self.values}
-        for instruction, held in self.held.items():
-            for (index, _), value in zip(instruction.shape.leaves, flatten(held), strict=True):
-                positions[value].append((instruction, index))
-        return positions
 
-
-_HANDS_ON = frozenset({Op.BITCAST, Op.OPT_BARRIER, Op.ADD_DEPENDENCY, Op.DOMAIN})
-_ASYNC_LINKS = frozenset(
-    {
-        Op.COPY_START,
-        Op.COPY_DONE,
-        Op.ALL_GATHER_START,
-        Op.ALL_GATHER_DONE,
-        Op.ALL_REDUCE_DONE,
-        Op.COLLECTIVE_PERMUTE_START,
-        Op.COLLECTIVE_PERMUTE_DONE,
-        Op.ASYNC_UPDATE,
-        Op.ASYNC_DONE,
-        Op.SEND,
-        Op.RECV_DONE,
-    }
-)
-
-
-def _nest(shape: Shape, leaves: Iterable[object]) -> object:
-    """`leaves` in tuples as in `shape`."""
-    rest = iter(leaves)
-    if shape.is_tuple:
-        return tuple([_nest(element, rest) for element in shape.elements])
-    return next(rest, None)
+_ASYNC_LINKS = ASYNC_OPS - {Op.ASYNC_START, Op.ALL_REDUCE_START, Op.RECV, Op.SEND_DONE}
+"""Those that hand on some of their operands' arrays, and run no callee."""
 
 
 def _join(a: Value, b: Value) -> None:
@@ -342,10 +295,6 @@ def _join(a: Value, b: Value) -> None:
 def _join_each(these: Iterable[Value], those: Iterable[Value]) -> None:
     for a, b in zip(these, those, strict=False):
         _join(a, b)
-
-
-def _join_all(values: list[Value]) -> None:
-    _join_each(values, values[1:])
 
 
 def overwrite_orderings(

@@ -222,6 +222,7 @@ def is_free(instruction: Instruction) -> bool:
 
 
 def bytes_read(source: Instruction, reads: Reads) -> int:
+    """What `reads` touch of an array, no byte counted twice."""
     share, size = sum(reads.values()), source.shape.bytes
     return size if share >= 1 else ceil(size * share - 1e-6)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from hlo_opt.errors import UsageError, suggestion
 
@@ -13,6 +13,8 @@ FAST_SPACE = 1
 """The memory space of the small, fast memory."""
 
 _LARGEST = 1e30
+"""With its inverse, the bounds of a rate: no time then overflows."""
+
 _MIB = 1 << 20
 _ASSUMED_SPEED_UP = 10
 """Vendors give no bandwidth for on-chip memory, so it is taken as this many times the slow one."""
@@ -73,7 +75,7 @@ def load_target(name: str) -> Target:
     return _from_fields(name, fields)
 
 
-def _from_fields(path: str, fields: dict[str, object]) -> Target:
+def _from_fields(path: str, fields: dict[str, Any]) -> Target:
     base = fields.pop("base", None)
     if base is not None and (not isinstance(base, str) or base not in TARGETS):
         raise UsageError(f"{path}: 'base' must be one of {', '.join(TARGETS)}")
@@ -83,10 +85,12 @@ def _from_fields(path: str, fields: dict[str, object]) -> Target:
     for key, value in fields.items():
         if key not in keys:
             raise UsageError(f"{path}: unknown key '{key}'{suggestion(key, keys)}")
-        may_be_zero = key in ("fast_memory", "launch_seconds")
+        least = 0 if key in ("fast_memory", "launch_seconds") else 1 / _LARGEST
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not is_number or not 0 <= value < _LARGEST or not (value or may_be_zero):  # type: ignore[operator]
-            raise UsageError(f"{path}: '{key}' must be a positive number below {_LARGEST}")
+        if not (is_number and least <= value < _LARGEST):
+            raise UsageError(
+                f"{path}: '{key}' must be a positive number from {least:g} to {_LARGEST}"
+            )
         values[key] = value
     for key in ("flops", "bandwidth", "fast_memory"):
         if key not in values:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from heapq import heappop, heappush
 
 from hlo_opt.analysis.forwarding import FORWARDING
 from hlo_opt.ir import Alias, Computation, Index, Instruction, Op, Shape
 
 Place = tuple[Instruction, Index]
 """One array of an instruction's result."""
+
+_MOST_OPERANDS = 1000
+"""A fusion with more reuses none, as each would take a sweep over all of it to find out."""
 
 _FIRST_OPERAND = (Alias((), 0, ()),)
 _MAY_HAVE_PAIRS = frozenset(
@@ -164,45 +168,59 @@ def _starts(indices: list[Instruction], slack: list[int]) -> list[int | Place]:
     return starts
 
 
-def racing_reader(body: Computation, target: Place, writer: Instruction) -> Instruction | None:
-    """An instruction of a fusion that may see elements of `target` which `writer` has replaced.
+class Races:
+    """The reads inside one fusion, indexed so that each update looks only at its own target's."""
 
-    A read is safe if it reaches the result only at the very element that it came from.
-    """
-    whole: set[Place] = {target}
-    window: set[Place] = set()
-    is_update = writer.opcode is Op.DYNAMIC_UPDATE_SLICE
-    for each in body.instructions:
-        if each.opcode in FORWARDING:
-            continue
-        for slot, operand in enumerate(each.operands):
-            for index, _ in operand.shape.leaves:
-                source = source_of(operand, index)
-                if source not in whole and source not in window:
+    def __init__(self, body: Computation) -> None:
+        self._instructions = body.instructions
+        self._outputs = {source_of(body.root, index) for index, _ in body.root.shape.leaves}
+        self._reads: dict[Place, list[tuple[int, int]]] = {}
+        """The position and the operand number of each reader."""
+        for position, each in enumerate(body.instructions):
+            for slot, operand in enumerate(() if each.opcode in FORWARDING else each.operands):
+                for index, _ in operand.shape.leaves:
+                    self._reads.setdefault(source_of(operand, index), []).append((position, slot))
+
+    def reader(self, target: Place, writer: Instruction) -> Instruction | None:
+        """An instruction that may see elements of `target` which `writer` has replaced.
+
+        A read is safe if it reaches the result only at the very element that it came from.
+        """
+        whole: set[Place] = {target}
+        window: dict[Place, None] = {}
+        is_update = writer.opcode is Op.DYNAMIC_UPDATE_SLICE
+        reached = [target]
+        waiting = [(*read, 0) for read in self._reads.get(target, ())]
+        while waiting:
+            position, slot, number = heappop(waiting)
+            each, source = self._instructions[position], reached[number]
+            result: Place = each, ()
+            is_new = result not in whole and result not in window
+            if each is writer and not (is_update and slot):
+                if source == target and any(p.operand == slot for p in in_place_pairs(each)):
                     continue
-                if each is writer:
-                    if is_update and slot:
-                        whole.add((each, ()))
-                    elif source != target or all(p.operand != slot for p in in_place_pairs(each)):
-                        return each
-                elif keeps_order(each, operand):
-                    (whole if source in whole else window).add((each, ()))
-                elif is_update and source == target and reads_written_window(each, writer):
-                    window.add((each, ()))
-                else:
-                    return each
-    outputs = (source_of(body.root, index) for index, _ in body.root.shape.leaves)
-    return next((source[0] for source in outputs if source in window), None)
+                return each
+            if each is writer or (source in whole and keeps_order(each, each.operands[slot])):
+                whole.add(result)
+            elif keeps_order(each, each.operands[slot]) or (
+                is_update and source == target and reads_written_window(each, writer)
+            ):
+                window[result] = None
+            else:
+                return each
+            for read in self._reads.get(result, ()) if is_new else ():
+                heappush(waiting, (*read, len(reached)))
+            reached.append(result)
+        return next((source[0] for source in window if source in self._outputs), None)
 
 
-def racing_fusion(fusion: Instruction) -> Instruction | None:
-    """An instruction of a fusion that races with one of its updates, if there is any."""
-    body = fusion.callees[0]
+def racing_updates(fusion: Instruction) -> Iterator[tuple[Alias, Instruction]]:
+    """Those of `fused_updates` that something in the fusion races with."""
+    body, races = fusion.callees[0], None
     for pair, writer in fused_updates(fusion):
-        target = body.parameters[pair.operand], pair.operand_index
-        if reader := racing_reader(body, target, writer):
-            return reader
-    return None
+        races = races or Races(body)
+        if races.reader((body.parameters[pair.operand], pair.operand_index), writer):
+            yield pair, writer
 
 
 def why_not_in_place(fusion: Instruction) -> str | None:
@@ -219,11 +237,12 @@ def why_not_in_place(fusion: Instruction) -> str | None:
             for operand in each.operands:
                 if (source := source_of(operand)[0]) in written:
                     return f"%{each.name} reads the result of %{source.name}"
+    races = Races(body)
     for update in updates:
         target = source_of(update.operands[0])
         if target[0].opcode is not Op.PARAMETER:
             return f"the array that %{update.name} updates is computed inside the fusion"
-        if reader := racing_reader(body, target, update):
+        if reader := races.reader(target, update):
             return f"%{reader.name} reads the array that %{update.name} overwrites"
     if len({update.operands[1].shape for update in updates}) > 1:
         return "its updates differ in shape"
@@ -241,6 +260,8 @@ def may_reuse(instruction: Instruction, slot: int, output: Index = ()) -> bool:
     if instruction.opcode is not Op.FUSION:
         return instruction.opcode is not Op.COPY and keeps_order(instruction, operand)
     if instruction.attrs["kind"] != "kLoop" or "output_to_operand_aliasing" in instruction.attrs:
+        return False
+    if len(instruction.operands) > _MOST_OPERANDS:
         return False
     if result.size == 1 and not output:
         return True

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from functools import cached_property
-from itertools import accumulate
 from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import Buffer, Dataflow, Use, Value
 from hlo_opt.analysis.calls import RUNS_CALLEES
 from hlo_opt.analysis.in_place import may_reuse
+from hlo_opt.analysis.spans import Span, merged, totals
 from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import Computation, Instruction, Op
 
@@ -91,14 +91,13 @@ class Liveness:
             elif value.uses:
                 last = value.uses[-1]
                 has_callees = last.instruction.opcode in RUNS_CALLEES
-                end = self.time_of(last) if has_callees else time[last.instruction]
-                end -= joins_pieces(
-                    last.instruction
-                )  # From there on it counts as part of the whole.
+                end = self._time_of(last) if has_callees else time[last.instruction]
+                # From a join on, a piece counts as part of the whole.
+                end -= joins_pieces(last.instruction)
             ranges[value] = Range(start, end)
         return ranges
 
-    def time_of(self, use: Use) -> int:
+    def _time_of(self, use: Use) -> int:
         """When a use reads. One that hands the value to a callee does so as that one starts."""
         user = use.instruction
         if user.opcode in RUNS_CALLEES:
@@ -107,18 +106,8 @@ class Liveness:
                 return self.spans[callee].start
         return self.time[user]
 
-    def buffer_ranges(self, buffer: Buffer) -> list[Range]:
-        """When any of its values is live, as stretches that do not overlap, in order."""
-        merged: list[Range] = []
-        for each in sorted(self.ranges[value] for value in buffer.values):
-            if merged and each.start <= merged[-1].end + 1:
-                merged[-1] = Range(merged[-1].start, max(merged[-1].end, each.end))
-            else:
-                merged.append(each)
-        return merged
-
     @cached_property
-    def occupied(self) -> dict[Buffer, list[Range]]:
+    def occupied(self) -> dict[Buffer, list[Span]]:
         """When each buffer takes memory.
 
         Constants take none, and nor does what a shared callee borrows from its caller. Where a
@@ -130,7 +119,7 @@ class Liveness:
             for computation in self._outermost[:-1]
             for value in flow.parameters(computation) + flow.leaves(computation.root)
         }
-        occupied = {}
+        occupied: dict[Buffer, list[Span]] = {}
         taken: set[Instruction] = set()
         for buffer in flow.buffers:
             values = buffer.values
@@ -138,7 +127,7 @@ class Liveness:
                 continue
             if len(values) > 1:
                 if all(value.instruction.opcode is not Op.CONSTANT for value in values):
-                    occupied[buffer] = self.buffer_ranges(buffer)
+                    occupied[buffer] = merged(self.ranges[value] for value in values)
             elif values[0].instruction.opcode is not Op.CONSTANT:
                 span = self.ranges[values[0]]
                 heir = self.schedule[span.end]
@@ -160,35 +149,30 @@ class Liveness:
     @cached_property
     def usage(self) -> dict[int, list[int]]:
         """For each memory space, 0 always among them, the bytes live at each time."""
-        steps = {0: [0] * (len(self.schedule) + 1)}
-        for buffer, ranges in self.occupied.items():
-            space = buffer.memory_space
-            if space not in steps:
-                steps[space] = [0] * (len(self.schedule) + 1)
-            for start, end in ranges:
-                steps[space][start] += buffer.bytes
-                steps[space][end + 1] -= buffer.bytes
-        usage = {space: list(accumulate(steps[space][:-1])) for space in sorted(steps)}
+        loads: dict[int, list[tuple[int, int, int]]] = {0: []}
+        for buffer, spans in self.occupied.items():
+            loads.setdefault(buffer.memory_space, []).extend((buffer.bytes, *s) for s in spans)
+        usage = {space: totals(len(self.schedule), loads[space]) for space in sorted(loads)}
         if self.flow.shared:
-            for totals in usage.values():
-                self._add_shared_callees(totals)
+            for levels in usage.values():
+                self._add_shared_callees(levels)
         return usage
 
-    def _add_shared_callees(self, totals: list[int]) -> None:
+    def _add_shared_callees(self, levels: list[int]) -> None:
         peaks: dict[Computation, int] = {}
         for computation in self._outermost:
             start, end = self.spans[computation]
             for time in range(start, end + 1):
                 if callees := self.schedule[time].callees:
-                    totals[time] += max(peaks.get(callee, 0) for callee in callees)
-            peaks[computation] = max(totals[start : end + 1])
+                    levels[time] += max(peaks.get(callee, 0) for callee in callees)
+            peaks[computation] = max(levels[start : end + 1])
 
     def peak_of(self, computation: Computation, space: int = 0) -> Peak:
         """The peak while a computation runs, with what its callers hold unless it is shared."""
         start, end = self.spans[computation]
-        totals = self.usage[space]
-        most = max(totals[start : end + 1])
-        return Peak(most, totals.index(most, start))
+        levels = self.usage[space]
+        most = max(levels[start : end + 1])
+        return Peak(most, levels.index(most, start))
 
     @cached_property
     def peaks(self) -> dict[int, Peak]:

@@ -7,7 +7,9 @@ and confines the search for the rest to the nodes between the two ends, so memor
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise, repeat
+from math import inf
 from operator import attrgetter
 
 from hlo_opt.ir import Computation, Instruction
@@ -43,7 +45,34 @@ class Reachability:
 
     def reaches(self, start: Instruction, end: Instruction) -> bool | None:
         """Whether `end` is `start` or has to wait for it."""
-        return start is end or end in self.successors[start] or self.reaches_indirectly(start, end)
+        if start is end or end in self.successors[start]:
+            return True
+        if self.rank[start] >= self.rank[end]:
+            return False
+        joins, leaves = self._backbone
+        return joins[start] <= leaves[end] or self.reaches_indirectly(start, end)
+
+    @cached_property
+    def _backbone(self) -> tuple[dict[Instruction, float], dict[Instruction, float]]:
+        """For each node, the first step of a longest path that it reaches, and the last that
+        reaches it. In a deep network that path joins most distant pairs, and no change cuts it.
+        """
+        order, depth = self.order(), dict[Instruction, int]()
+        for each in order:
+            depth[each] = max(map(depth.__getitem__, self.predecessors[each]), default=0) + 1
+        joins: dict[Instruction, float] = {}
+        step = max(order, key=depth.__getitem__)
+        while step not in joins:
+            joins[step] = depth[step]
+            step = max(self.predecessors[step], key=depth.__getitem__, default=step)
+        leaves = dict(joins)
+        for each in order:
+            if each not in leaves:
+                leaves[each] = max(map(leaves.__getitem__, self.predecessors[each]), default=0)
+        for each in reversed(order):
+            if each not in joins:
+                joins[each] = min(map(joins.__getitem__, self.successors[each]), default=inf)
+        return joins, leaves
 
     def reaches_indirectly(self, start: Instruction, end: Instruction) -> bool | None:
         """Whether a path from `start` to `end` passes through a third instruction."""

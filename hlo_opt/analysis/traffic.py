@@ -17,7 +17,14 @@ order as a share of the array. A slice gives less than 1, a broadcast more."""
 
 _MOST_ORDERS = 16
 _MOST_STEPS = 12
+"""More orders than that are lumped together, and one of more steps is taken to be like no other."""
+
 _LARGEST_SHARE = 1e15
+"""Shares multiply along a path, and must not overflow."""
+
+_LARGE_REDUCTION = 16
+"""Elements for each result, as in XLA."""
+
 _IN_ORDER: Reads = {(): 1.0}
 _ORDER_KEEPERS = frozenset({Op.BITCAST, Op.RESHAPE, Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.MAP})
 _SELECTORS = frozenset({Op.SLICE, Op.DYNAMIC_SLICE, Op.GATHER, Op.BROADCAST})
@@ -45,7 +52,8 @@ def is_large_reduction(instruction: Instruction) -> bool:
     """Whether a kernel is built around it, and so loops over its input."""
     if instruction.opcode is not Op.REDUCE:
         return False
-    return instruction.operands[0].shape.size >= 16 * instruction.shape.leaves[0][1].size
+    results = instruction.shape.leaves[0][1].size
+    return instruction.operands[0].shape.size >= _LARGE_REDUCTION * results
 
 
 def operand_reads(reader: Instruction, in_place: bool) -> Iterator[tuple[Instruction, Reads]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from hlo_opt.ir import Instruction, Op, Shape
+from hlo_opt.ir import Index, Instruction, Op, Shape
 
 Tree = Any
 
@@ -19,6 +19,12 @@ def forward(instruction: Instruction, trees: Mapping[Instruction, Tree]) -> Tree
         return [trees[operand] for operand in instruction.operands]
     tree = trees[instruction.operands[0]]
     return tree[instruction.attrs["index"]] if instruction.opcode is Op.GET_TUPLE_ELEMENT else tree
+
+
+def part_at(tree: Tree, index: Index) -> Tree:
+    for number in index:
+        tree = tree[number]
+    return tree
 
 
 def flatten(tree: Tree) -> list[Any]:

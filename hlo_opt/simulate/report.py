@@ -25,6 +25,8 @@ class Settings(NamedTuple):
     """Leave every loop after this many iterations: a quick check, with meaningless results."""
     events: bool = False
     """Whether to record a timeline."""
+    times: bool = True
+    """Whether to estimate the time of a scheduled module, which is most of the work."""
     pvc_bug: bool = True
     """Whether the machine with a software scoreboard has Ponte Vecchio's write-after-read bug."""
     target: str | None = None

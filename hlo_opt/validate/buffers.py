@@ -18,8 +18,8 @@ from hlo_opt.simulate.buffers.transfers import SpacesOnly
 from hlo_opt.validate.change import COPY_INSERTION, Change, Difference, Finding
 
 _ASPECT = "buffers"
-_TRIPS = 3
-"""Enough for what one iteration leaves behind to be read by the next."""
+_BRIEFLY: dict[str, Any] = {"values": False, "times": False, "max_trips": 3}
+"""Trips enough for what one iteration leaves behind to be read by the next."""
 
 _RUNS = 4
 """Each with other branches and, if there is no schedule, another order."""
@@ -49,7 +49,7 @@ def runs_of(module: Module, seed: int, **settings: Any) -> list[Report]:
     """Short runs without values, up to the first that has a hazard."""
     runs: list[Report] = []
     for own in _seeds(seed):
-        runs.append(simulate(module, seed=own, values=False, max_trips=_TRIPS, **settings))
+        runs.append(simulate(module, seed=own, **_BRIEFLY, **settings))
         if runs[-1].hazard or (module.is_scheduled and not runs[-1].counts["guessed_choices"]):
             break
     return runs
@@ -96,7 +96,7 @@ def _hazards_of_input(change: Change) -> Iterator[Hazard]:
             yield hazard
     try:
         for seed in _seeds(change.seed):
-            settings = Settings(seed, values=False, max_trips=_TRIPS)
+            settings = Settings(seed, **_BRIEFLY)
             SpacesOnly(module, settings, Report(module, _ASPECT)).run()
     except Hazard as hazard:
         yield hazard

@@ -44,8 +44,10 @@ def test_it_agrees_with_a_plain_search_across_merges_and_new_edges(rng):
 
 def test_a_search_gives_up_at_its_budget():
     nodes, computation = graph(5000, pairwise(range(5000)))
-    assert Reachability(computation).reaches(nodes[0], nodes[-1]) is True
-    assert Reachability(computation, budget=100).reaches(nodes[0], nodes[-1]) is None
+    assert Reachability(computation).reaches_indirectly(nodes[0], nodes[-1]) is True
+    paths = Reachability(computation, budget=100)
+    assert paths.reaches_indirectly(nodes[0], nodes[-1]) is None
+    assert paths.reaches(nodes[0], nodes[-1]) is True, "the longest path needs no search"
 
 
 def test_the_order_survives_many_moves_into_one_gap():

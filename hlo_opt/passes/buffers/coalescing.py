@@ -18,6 +18,10 @@ from hlo_opt.ir import Computation, Instruction
 SEARCH_BUDGET = 4000
 """The edges that one search for a path may look at. If it gives up, the copy stays."""
 
+_MOST_REFUSALS = 8
+_MANY_READS = 500
+"""A version with so many reads is gone through in vain only so often. Then its copies just stay."""
+
 
 class Moment:
     """When something is read or written.
@@ -49,6 +53,7 @@ class Version:
         "next",
         "previous",
         "reads",
+        "refusals",
         "value",
     )
 
@@ -56,6 +61,7 @@ class Version:
         self.made = made
         self.value = value
         self.reads: list[Moment] = []
+        self.refusals = 0
         self.next = self.previous = self
         self.is_first = True
         self.is_final = False
@@ -112,8 +118,11 @@ class Copy:
 
 
 class Coalescer:
-    """`may_share(use, value)` says whether the instruction that makes `value` may write it over
-    what it reads through `use`."""
+    """Removes the copies of one computation, and adds the orderings that this needs to `paths`.
+
+    `may_share(use, value)` says whether the instruction that makes `value` may write it over what
+    it reads through `use`.
+    """
 
     def __init__(
         self,
@@ -173,6 +182,17 @@ class Coalescer:
         write = later.made
         if earlier.is_final or write is None:
             return False
+        is_dear = len(earlier.reads) > _MANY_READS and not self.is_scheduled
+        if is_dear and earlier.refusals > _MOST_REFUSALS:
+            return False
+        is_over = self._order_before(earlier, write, later, may_order)
+        earlier.refusals += not is_over
+        return is_over
+
+    def _order_before(
+        self, earlier: Version, write: Moment, later: Version, may_order: bool
+    ) -> bool:
+        """Whether all that needs `earlier` precedes `write`, or has now been made to."""
         unordered = []
         for moment in earlier.moments():
             reader, writer = moment.instruction, write.instruction

@@ -32,6 +32,8 @@ from hlo_opt.passes.calls.unshare import copy_with_private_callees
 from hlo_opt.progress import report_progress
 
 _ROUNDS = 4
+"""Without a schedule, the control edges of one round may free a copy in the next."""
+
 _DEEPEST_CALL = 16
 """How many calls deep to look for a reason why a result may take over an operand."""
 
@@ -88,7 +90,6 @@ class _Inserter:
         for done, computation in enumerate(self.computations):
             report_progress(done, len(self.computations))
             self._trace(computation)
-            # Without a schedule, the control edges of one round may free a copy in the next.
             for _ in range(_ROUNDS if removes_existing else 1):
                 if not self._rewrite(computation, removes_existing):
                     break
@@ -164,12 +165,17 @@ class _Inserter:
                 for parameter in [computation.parameters[alias.operand]]
                 for index, _ in parameter.shape.at(alias.operand_index).leaves
             }
-            return Role(carried, False, True, False)
+            return Role(carried, separate_results=True)
         if (Op.WHILE, 1) in callers:
-            return Role({v.index: v for v in flow.parameters(computation)}, False, True, False)
+            return Role({v.index: v for v in flow.parameters(computation)}, separate_results=True)
         is_branch = any(opcode is Op.CONDITIONAL for opcode, _ in callers)
         is_condition = (Op.WHILE, 0) in callers
-        return Role({}, not is_condition, is_branch, is_branch or self.sites[computation] > 1)
+        return Role(
+            {},
+            owns_parameters=not is_condition,
+            separate_results=is_branch,
+            keeps_parameter_copies=is_branch or self.sites[computation] > 1,
+        )
 
     def _stray_results(
         self, computation: Computation

@@ -12,17 +12,23 @@ from hlo_opt.analysis.in_place import in_place_pairs
 from hlo_opt.ir import Computation, Index, Instruction, Op, post_order
 from hlo_opt.passes.buffers.coalescing import Coalescer, Copy, Moment, Version
 
+_ROUNDS = 4
+"""How often a copy is tried: removing others may have freed it."""
+
+_LONGEST_LOOK_BACK = 64
+"""The versions to go back through for a parameter; a longer ring is taken to start with one."""
+
 
 class Role(NamedTuple):
     """What a computation's callers ask of it."""
 
     carried: dict[Index, Value]
     """The results that must lie in a parameter's buffer."""
-    owns_parameters: bool
+    owns_parameters: bool = False
     """Whether it may overwrite the other parameters too; its caller then sees to that."""
-    separate_results: bool
+    separate_results: bool = False
     """Whether each result needs a writable buffer of its own."""
-    keeps_parameter_copies: bool
+    keeps_parameter_copies: bool = False
     """Whether removing the copy of a parameter could bring back more copies elsewhere."""
 
 
@@ -175,8 +181,10 @@ class Plan:
             private = self._new_version(Moment(writer, -1))
             private.reads += [Moment(writer, 0, use) for use in uses]
             private.is_state = writer.opcode is Op.WHILE
-            is_kept = isinstance(key, Value)
-            private.then(self._version(key) if is_kept else self._new_version(Moment(writer)))  # type: ignore[arg-type]
+            if isinstance(key, Value):
+                private.then(self._version(key))
+            else:
+                private.then(self._new_version(Moment(writer)))
             source = self._version(self._read_by(uses[0]))
             self.handovers.append(Handover(Copy(source, private), uses))
 
@@ -222,10 +230,6 @@ class Plan:
                 source, result = self.flow.value(each.operands[0]), self.flow.value(each)
                 self._taken[Use(each, 0, ())] = None
                 self.existing.append(Copy(self._version(source), self._version(result)))
-
-
-_ROUNDS = 4
-_LONGEST_LOOK_BACK = 64
 
 
 def _starts_as_parameter(version: Version) -> bool:

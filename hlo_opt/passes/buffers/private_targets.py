@@ -7,31 +7,35 @@ its own, the fusion has one array as two operands, and that is a case for an ord
 from __future__ import annotations
 
 from hlo_opt import build
-from hlo_opt.analysis.in_place import fused_updates, in_place_pairs, racing_reader, source_of
-from hlo_opt.ir import Computation, Instruction, Module, Op
+from hlo_opt.analysis.in_place import fused_updates, in_place_pairs, racing_updates, source_of
+from hlo_opt.ir import Computation, Index, Instruction, Module, Op
 from hlo_opt.passes.buffers.copy_placement import Editor
+
+_Fault = tuple[Instruction, int]
+"""An instruction of a fusion, and which of its operands must be set apart."""
 
 
 def unsafe_fusions(computation: Computation) -> list[Instruction]:
-    return [each for each in computation.instructions if each.opcode is Op.FUSION and _fault(each)]
+    return [each for each in computation.instructions if each.opcode is Op.FUSION and _faults(each)]
 
 
-def _fault(fusion: Instruction) -> tuple[Instruction, int] | None:
-    """An instruction of the fusion, and which of its operands must be set apart."""
+def _faults(fusion: Instruction) -> list[_Fault]:
+    """One for each target at most, since mending it may mend the others there."""
     if fusion.attrs["kind"] == "kCustom" or "unknown" in fusion.attrs:
-        return None
-    body, written = fusion.callees[0], set()
-    for pair, writer in fused_updates(fusion):
-        result = source_of(body.root, pair.output)
-        if result in written and body.root.opcode is Op.TUPLE and len(pair.output) == 1:
-            return body.root, pair.output[0]
+        return []
+    root, updates = fusion.callees[0].root, list(fused_updates(fusion))
+    racing = {pair for pair, _ in racing_updates(fusion)} if updates else ()
+    written = set()
+    faults: dict[tuple[int, Index], _Fault] = {}
+    for pair, writer in updates:
+        result, target = source_of(root, pair.output), (pair.operand, pair.operand_index)
+        if result in written and root.opcode is Op.TUPLE and len(pair.output) == 1:
+            faults.setdefault(target, (root, pair.output[0]))
         written.add(result)
-        target = body.parameters[pair.operand], pair.operand_index
-        if racing_reader(body, target, writer):
-            for own in in_place_pairs(writer):
-                if own.output == result[1] and not own.operand_index:
-                    return writer, own.operand
-    return None
+        for own in in_place_pairs(writer) if pair in racing else ():
+            if own.output == result[1] and not own.operand_index:
+                faults.setdefault(target, (writer, own.operand))
+    return list(faults.values())
 
 
 def separate_targets(module: Module, computation: Computation, fusions: list[Instruction]) -> None:
@@ -39,20 +43,27 @@ def separate_targets(module: Module, computation: Computation, fusions: list[Ins
     for fusion in fusions:
         body = fusion.callees[0]
         for _ in range(2 * len(fusion.shape.leaves)):
-            if not (fault := _fault(fusion)):
+            if not (faults := _faults(fusion)):
                 break
-            user, slot = fault
-            inside, old = Editor(module, body), user.operands[slot]
-            if user.opcode is Op.TUPLE:
-                user.operands[slot] = inside.named(Instruction(Op.COPY, old.shape, [old]), old)
-            else:
-                shared, index = source_of(old)
-                fusion.operands.append(
-                    outside.element(fusion.operands[shared.attrs["number"]], index)
-                )
-                own = build.parameter(len(body.parameters), fusion.operands[-1].shape)
-                body.parameters.append(inside.named(own, shared))
-                user.operands[slot] = inside.viewed_as(own, old.shape)
+            inside = Editor(module, body)
+            for user, slot in faults:
+                old = user.operands[slot]
+                if user.opcode is Op.TUPLE:
+                    user.operands[slot] = inside.named(Instruction(Op.COPY, old.shape, [old]), old)
+                else:
+                    user.operands[slot] = _passed_again(fusion, old, inside, outside)
             body.instructions = body.parameters
             body.restore_order()
     computation.restore_order()
+
+
+def _passed_again(
+    fusion: Instruction, target: Instruction, inside: Editor, outside: Editor
+) -> Instruction:
+    """A new parameter of `fusion` with the array that `target` is."""
+    shared, index = source_of(target)
+    fusion.operands.append(outside.element(fusion.operands[shared.attrs["number"]], index))
+    parameters = fusion.callees[0].parameters
+    own = build.parameter(len(parameters), fusion.operands[-1].shape)
+    parameters.append(inside.named(own, shared))
+    return inside.viewed_as(own, target.shape)

@@ -34,10 +34,12 @@ class Overwrites:
             if value.buffer in firsts and value.buffer in returned:
                 self.writers.setdefault(value, [firsts[value.buffer]])
                 self.state.add(value)
-
-    def of(self, array: Instruction) -> list[Instruction]:
+        self.of = {
+            each: self.writers[value][:2]
+            for each in (computation.instructions if self.writers else ())
+            if each.shape.is_array and (value := flow.value(each)) in self.writers
+        }
         """The first few that overwrite an array: with more than one, it is copied anyway."""
-        return self.writers.get(self.flow.value(array), [])[:2]
 
 
 def fuse_everywhere(module: Module, fuse: Callable[[Region, Overwrites], bool]) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
 from hlo_opt.analysis.cost import Costs, window_bytes, window_writers
 from hlo_opt.analysis.effects import Effects
 from hlo_opt.analysis.forwarding import FORWARDING
-from hlo_opt.analysis.in_place import in_place_pairs, racing_fusion, source_of
+from hlo_opt.analysis.in_place import in_place_pairs, racing_updates, source_of
 from hlo_opt.analysis.traffic import (
     Reads,
     add_reads,
@@ -38,6 +39,8 @@ _SLOW = frozenset(
     }
 )
 _SLOW_FACTOR = 8
+"""How many additions one of those is taken to cost."""
+
 _PLACEMENTS = ("_xla_compute_type", "_xla_stream_annotation", "_scheduling_group_id")
 """The frontend attributes that say where or when one instruction runs."""
 
@@ -99,7 +102,8 @@ class Region:
             if each.opcode is Op.BITCAST and _is_free_view(each):
                 self.behind[each] = self.base(each.operands[0])
             elif each.opcode is Op.CONSTANT and each.shape.is_array and each.shape.size == 1:
-                self.inlined.add(each)
+                if each.attrs["literal"].is_known:  # A copy of `{...}` is not known to equal it.
+                    self.inlined.add(each)
             elif each.opcode is Op.GET_TUPLE_ELEMENT:
                 first = elements.setdefault(
                     (self.base(each.operands[0]), each.attrs["index"]), each
@@ -177,14 +181,14 @@ class Region:
         pairs = in_place_pairs(root)
         if not pairs:
             return True
-        sources = [source_of(operand) for operand in root.operands]
+        sources = Counter(source_of(self.base(operand)) for operand in root.operands)
         for pair in pairs:
             target = self.base(root.operands[pair.operand])
-            if sources.count(sources[pair.operand]) > 1 or target in self.inlined:
+            if sources[source_of(target)] > 1 or target in self.inlined:
                 return False
             kernel.targets.append(target)
             kernel.inputs.setdefault(target, {})
-        return root.opcode is not Op.FUSION or not racing_fusion(root)
+        return root.opcode is not Op.FUSION or not any(racing_updates(root))
 
 
 def _is_plain(shape: Shape) -> bool:

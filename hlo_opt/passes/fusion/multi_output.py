@@ -22,6 +22,8 @@ from hlo_opt.passes.fusion.emit import GpuOption, adopt, draft_fusion, install
 from hlo_opt.passes.fusion.kernel import LARGEST_KERNEL, MOST_ARGUMENTS, Kernel, Region
 
 _MOST_REDUCTIONS = 8
+"""In one kernel, as in XLA."""
+
 _SMALL_OPERAND = 1024
 """Bytes below which siblings need not read the same part of the operand that they share."""
 
@@ -29,6 +31,7 @@ _OPEN_GROUPS = 6
 """How many of an operand's earlier readers each one is tried with."""
 
 _SEARCH_BUDGET = 600
+"""The edges that one search for a path may look at. If it gives up, there is no merge."""
 
 
 def run(
@@ -338,6 +341,15 @@ def _needed_results(merger: _Merger, table: dict[Instruction, Group]) -> set[Pla
     return needed
 
 
+def _element(module: Module, fusion: Instruction, number: int, old: Place) -> Instruction:
+    """Result `number` of a new fusion, which takes the place of `old`."""
+    root, index = old
+    element = build.element(fusion, number).stands_for(root)
+    element.attrs = element.attrs.replace(sharding=None if index else root.attrs["sharding"])
+    element.name = module.fresh_name(element.opcode.name)
+    return element
+
+
 def _rewrite(module: Module, merger: _Merger, gpu: bool) -> bool:
     region = merger.region
     table = merger.groups | merger.updates
@@ -360,16 +372,9 @@ def _rewrite(module: Module, merger: _Merger, gpu: bool) -> bool:
         for number, (root, index) in enumerate(outputs):
             result = fusion
             if len(outputs) > 1:
-                result = build.element(fusion, number).stands_for(root)
-                result.attrs = result.attrs.replace(
-                    sharding=None if index else root.attrs["sharding"]
-                )
-                result.name = module.fresh_name(result.opcode.name)
-                order.append(result)
-            olds = (
-                [i for i in merger.users[root] if (i.attrs["index"],) == index] if index else [root]
-            )
-            replaced.update(dict.fromkeys(olds, result))
+                order.append(result := _element(module, fusion, number, (root, index)))
+            elements = (each for each in merger.users[root] if (each.attrs["index"],) == index)
+            replaced.update(dict.fromkeys(elements if index else [root], result))
         optional.update(roots)
         optional.update(
             user for root in roots if root.shape.is_tuple for user in merger.users[root]

@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 
 from hlo_opt.analysis.cost import bytes_read
 from hlo_opt.analysis.hardware import DEFAULT_TARGET, Target, TargetOption, load_target
-from hlo_opt.analysis.in_place import racing_fusion, source_of
+from hlo_opt.analysis.in_place import racing_updates, source_of
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.analysis.traffic import Reads, add_reads, is_in_order, share_of, whole_read
 from hlo_opt.errors import UsageError
@@ -29,7 +29,10 @@ _NEGLIGIBLE = 64
 """Bytes or operations that a merge may add without being held to account: a few scalars."""
 
 _ROUNDS = 12
+"""How often to go over the kernels that have changed."""
+
 _SEARCH_BUDGET = 400
+"""The edges that one search for a path may look at."""
 
 
 def run(
@@ -219,21 +222,22 @@ class _Fuser:
             return None
         if consumer.size + producer.size * len(through) > LARGEST_KERNEL:
             return None
-        merged, copies, new = {}, 0, -1
+        if consumer.arguments() + len(inputs) > MOST_ARGUMENTS:
+            new = len(inputs.keys() - known.keys()) - 1
+            if new > 0 and consumer.arguments() + new > MOST_ARGUMENTS:
+                return None
+        merged, copies = {}, 0
         for each, inner in inputs.items():
             if each in known:
                 merged[each] = reads = dict(known[each])
                 added_bytes -= bytes_read(each, reads)
             else:
                 merged[each] = reads = {}
-                new += 1
             add_reads(reads, inner, through)
             added_bytes += bytes_read(each, reads)
-            if self.overwrites.writers and self._costs_a_copy(each, reads, producer, consumer):
+            if each in self.overwrites.of and self._costs_a_copy(each, reads, producer, consumer):
                 added_bytes += 2 * each.shape.bytes + 1
                 copies += 1
-        if new > 0 and consumer.arguments() + new > MOST_ARGUMENTS:
-            return None
         if consumer.targets and self._races(producer, consumer):
             return None
         return _Step(consumer, merged, share_of(through), added_bytes, copies)
@@ -247,14 +251,14 @@ class _Fuser:
         if any(targets[source_of(each)] is not each for each in shared):
             return True
         members = self.region.in_order(consumer.members | producer.members)
-        return bool(racing_fusion(draft_fusion(self.region, members, [(consumer.root, ())])))
+        return any(racing_updates(draft_fusion(self.region, members, [(consumer.root, ())])))
 
     def _costs_a_copy(
         self, array: Instruction, reads: Reads, producer: Kernel, consumer: Kernel
     ) -> bool:
         """Whether the read of `array` would come too late for its buffer to be used again."""
         early, late = producer.root, consumer.root
-        for writer in self.overwrites.of(array):
+        for writer in self.overwrites.of[array]:
             if writer is late:
                 if consumer.targets:
                     continue

@@ -190,7 +190,8 @@ class TransferMachine(BufferMachine):
             )
             self._count(each, track)
         elif each.opcode not in _LATER_LINKS:
-            self.clock.run(each)
+            if self.settings.times:
+                self.clock.run(each)
         elif flight := self._flights.pop((frame, each.operands[0]), None):
             if each.opcode is Op.ASYNC_UPDATE:
                 self._flights[frame, each] = flight

@@ -216,3 +216,16 @@ def test_xlas_own_output_is_clean_and_loses_copies(shared):
     assert simulate(module, values=False, max_trips=2).verdict == "clean"
     hlo_opt.run_passes(module, "copy-insertion")
     assert count(module, "copy") < theirs
+
+
+def test_a_fusion_with_many_racing_updates(optimize):
+    numbers = range(40)
+    given = " ".join(f"p{n} = A parameter({n})" for n in numbers)
+    updates = " ".join(
+        f"w{n} = s32[2] slice(p{n}), slice={{[0:2]}}  d{n} = {PUT}(p{n}, w{n}, one)"
+        for n in numbers
+    )
+    operands, results = (", ".join(f"{stem}{n}" for n in numbers) for stem in "pd")
+    text = f"""f {{ {given}  one = s32[] constant(1)  {updates}  t = tuple({results}) }}
+        ENTRY e {{ {given}  r = ({"A, " * 39}A) fusion({operands}), kind=kLoop, calls=f }}"""
+    assert count(optimize("copy-insertion", re.sub(r"\bA\b", "s32[8]", text)), "copy") == 40

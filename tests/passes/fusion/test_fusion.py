@@ -228,3 +228,14 @@ def test_a_real_program_gets_cheaper_and_xla_accepts_it(shared, xla):
     assert after.operations + after.repeated <= 1.1 * before.operations
     assert simulate(module, values=False, max_trips=2).verdict == "clean"
     xla.verify(xla.parse(hlo_opt.to_text(module)))
+
+
+def test_constants_without_their_values_are_not_taken_for_equal(optimize):
+    text = """f { a = f32[4] constant({...})  b = f32[4] constant({...})  d = f32[4] subtract(a, b) }
+        ENTRY e { x = f32[4] parameter(0)  y = f32[4] fusion(), kind=kLoop, calls=f
+        one = f32[1] constant({...})  other = f32[1] constant({...})
+        pair = f32[2] concatenate(one, other), dimensions={0}
+        four = f32[4] concatenate(pair, pair), dimensions={0}
+        sum = f32[4] add(x, y)  r = f32[4] multiply(sum, four) }"""
+    module = optimize("fusion", text)
+    assert (count(module, "fusion"), count(module, "constant")) == (1, 4)
