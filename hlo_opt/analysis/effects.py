@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from hlo_opt.ir import Computation, Instruction, Module, Op, post_order
 
+_FOLLOW_START = (Op.ASYNC_UPDATE, Op.ASYNC_DONE)
+
 
 class Effects:
     """The side effects in a module. Each computation is examined once, when first asked about."""
@@ -11,6 +13,7 @@ class Effects:
     def __init__(self, module: Module) -> None:
         self._is_spmd = module.attrs["num_partitions"] > 1
         self._inside: dict[Computation, bool] = {}
+        self._starts: dict[Instruction, Instruction] = {}
 
     def of(self, instruction: Instruction) -> bool:
         """Whether `instruction`, or anything that it calls, has one."""
@@ -18,10 +21,16 @@ class Effects:
             return True
         if instruction.callees:
             return any(map(self.inside, instruction.callees))
-        link = instruction
-        while link.opcode is Op.ASYNC_DONE or link.opcode is Op.ASYNC_UPDATE:
-            link = link.operands[0]
-        return link is not instruction and self.of(link)
+        return instruction.opcode in _FOLLOW_START and self.of(self._start_of(instruction))
+
+    def _start_of(self, link: Instruction) -> Instruction:
+        """The `async-start` behind an update or a done. A long chain is walked only once."""
+        passed = []
+        while link.opcode in _FOLLOW_START:
+            passed.append(link)
+            link = self._starts.get(link) or link.operands[0]
+        self._starts.update(dict.fromkeys(passed, link))
+        return link
 
     def own(self, instruction: Instruction) -> bool:
         """Whether it has one itself. An attribute that we do not know may stand for one."""

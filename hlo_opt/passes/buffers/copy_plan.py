@@ -100,6 +100,8 @@ class Plan:
         self._versions: dict[Value, Version] = {}
         self._others: list[Version] = []
         self._carried = set(role.carried.values())
+        self._starts: dict[Instruction, Instruction] = {}
+        """For each `async-update` and `async-done`, its start."""
         self._taken: dict[Use, None] = {}
         """The reads that go through a candidate, and so are not the value's own."""
 
@@ -107,12 +109,21 @@ class Plan:
         for writer in self.computation.instructions:
             if writer in self.flow.overwritten:
                 self._hand_over(writer)
+            if writer.opcode is Op.ASYNC_UPDATE or writer.opcode is Op.ASYNC_DONE:
+                self._starts[writer] = self._starts.get(writer.operands[0], writer.operands[0])
         self._plan_returns()
         if removes_existing:
             self._find_existing()
         for value, version in self._versions.items():
-            own = [use for use in value.uses if _slot_behind(use) not in self._taken]
+            own = [use for use in value.uses if self._slot_behind(use) not in self._taken]
             version.reads[:0] = [Moment(use.instruction, 0, use) for use in own]
+
+    def _slot_behind(self, use: Use) -> Use:
+        """`use`, or if a later link only holds on to an operand of its start, that operand."""
+        start = self._starts.get(use.instruction)
+        if not start or len(use.index) < 2 or use.index[0]:
+            return use
+        return Use(start, use.index[1], use.index[2:])
 
     def planned(self) -> list[Copy]:
         copies = [each.copy for each in self.handovers] + [each.copy for each in self.returns]
@@ -248,13 +259,3 @@ def _is_plain_copy(instruction: Instruction) -> bool:
     if "sharding" in attrs and attrs["sharding"] != source.attrs["sharding"]:
         return False
     return instruction.shape is source.shape and attrs.keys() <= {"sharding", "origin"}
-
-
-def _slot_behind(use: Use) -> Use:
-    """`use`, or if it is the end of an `async-start` holding on to an operand, that operand."""
-    link = use.instruction
-    while link.opcode is Op.ASYNC_DONE or link.opcode is Op.ASYNC_UPDATE:
-        link = link.operands[0]
-    if link is use.instruction or len(use.index) < 2 or use.index[0]:
-        return use
-    return Use(link, use.index[1], use.index[2:])

@@ -15,12 +15,12 @@ from hlo_opt.analysis.hardware import DEFAULT_TARGET, Target, TargetOption, load
 from hlo_opt.analysis.in_place import racing_updates, source_of
 from hlo_opt.analysis.reachability import Reachability
 from hlo_opt.analysis.traffic import Reads, add_reads, is_in_order, share_of, whole_read
-from hlo_opt.errors import UsageError
 from hlo_opt.ir import Instruction, Module, Op
 from hlo_opt.passes.fusion.driver import Overwrites, fuse_everywhere
 from hlo_opt.passes.fusion.emit import GpuOption, adopt, draft_fusion, install
 from hlo_opt.passes.fusion.fills import repeat_fills
 from hlo_opt.passes.fusion.kernel import LARGEST_KERNEL, MOST_ARGUMENTS, Kernel, Region
+from hlo_opt.passes.spec import between
 
 _VECTOR_SLOWDOWN = 64
 """A target's operations a second are its matrix unit's; loops are taken as so much slower."""
@@ -39,12 +39,12 @@ def run(
     module: Module,
     *,
     target: TargetOption = DEFAULT_TARGET,
-    max_work: Annotated[float, "the most arithmetic, as a multiple of what there was"] = 1.1,
+    max_work: Annotated[
+        float, "the most arithmetic, as a multiple of what there was", between(1)
+    ] = 1.1,
     gpu: GpuOption = False,
 ) -> bool:
     device = load_target(target)
-    if not max_work >= 1:
-        raise UsageError("fusion: max-work must be at least 1")
 
     def fuse(region: Region, overwrites: Overwrites) -> bool:
         fuser = _Fuser(region, overwrites, module.is_scheduled, device, max_work, gpu)

@@ -7,7 +7,7 @@ written at the start and its operands are read at both.
 
 from __future__ import annotations
 
-from hlo_opt.ir import ASYNC_OPS, DONE_OF, Index, Instruction, Module, Op
+from hlo_opt.ir import ASYNC_OPS, LATER_LINKS, Index, Instruction, Module, Op
 from hlo_opt.simulate.buffers.storage import Site, Storage, plan_storage
 from hlo_opt.simulate.kernels import late_reads, overwritten_operands
 from hlo_opt.simulate.report import Hazard, Report, Settings
@@ -83,7 +83,7 @@ class BufferMachine:
         counts["instructions"] += 1
         if opcode in _TOUCH_NOTHING or (opcode is Op.COPY and instruction.shape.is_tuple):
             return
-        is_later_link = opcode in ASYNC_OPS and opcode not in DONE_OF
+        is_later_link = opcode in LATER_LINKS
         if is_later_link:
             self.read(instruction, _still_needed(step.operands[0]))
         elif opcode is not Op.ASYNC_START:
