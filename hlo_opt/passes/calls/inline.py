@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from hlo_opt.analysis.control_edges import held_by_control_edges
+from hlo_opt.analysis.forwarding import FORWARDING
 from hlo_opt.analysis.layouts import layouts_are_final
 from hlo_opt.ir import Computation, FrozenDict, Instruction, Module, Op, Shape
 from hlo_opt.ir.metadata import NO_METADATA, Metadata
@@ -91,8 +92,7 @@ def expandable(module: Module, wanted: Callable[[Instruction], bool]) -> set[Ins
         found = candidates.intersection(computation.instructions)
         if found and computation not in wrapped:
             ordered = computation.with_control_edges()
-            # One that is ordered only through a tuple or bitcast has no edges to hand on.
-            stuck = held_by_control_edges(computation) - ordered
+            stuck = _ordered_indirectly(computation) if ordered else ()
             sites.update(
                 each
                 for each in found
@@ -101,6 +101,14 @@ def expandable(module: Module, wanted: Callable[[Instruction], bool]) -> set[Ins
                 and _can_stand_in(each, each in ordered, final_layouts)
             )
     return sites
+
+
+def _ordered_indirectly(computation: Computation) -> set[Instruction]:
+    """What a control edge may reach through a tuple or bitcast, with no edge to hand on for it."""
+    held = held_by_control_edges(computation)
+    links = {each for each in held if each.opcode in FORWARDING}
+    readers = {each for each in held if not links.isdisjoint(each.operands)}
+    return readers | held.intersection(operand for each in links for operand in each.operands)
 
 
 def _can_stand_in(call: Instruction, is_ordered: bool, final_layouts: bool) -> bool:

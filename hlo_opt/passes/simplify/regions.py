@@ -196,6 +196,7 @@ class _Mover:
 
     def _add(self, x: Instruction, dims: Dims) -> Instruction:
         new = reshape(x, dims).stands_for(x)
+        new.lineage = ()  # It does none of the work of `x`, and need not keep its orderings.
         new.name = self.module.fresh_name("reshape")
         self.uses[x] += 1
         self.added.setdefault(x, []).append(new)

@@ -52,6 +52,15 @@ def test_control_edges_go_to_the_first_and_last_instructions(optimize, passes, o
     }
 
 
+def test_a_call_that_also_waits_through_a_tuple_stays(optimize):
+    callee = """log { p = (f32[4]) parameter(0)
+        ROOT r = f32[4] custom-call(), custom_call_target="log" }"""
+    lines = """first = f32[4] abs(x)  t = (f32[4]) tuple(x), control-predecessors={first}
+        c = f32[4] call(t), to_apply=log
+        ROOT last = f32[4] negate(x), control-predecessors={c}"""
+    assert count(optimize("call-inliner", entry(lines, callee), partly=True), "call") == 1
+
+
 def test_control_edges_of_nested_calls_are_not_repeated(optimize):
     outer = """outer { q = f32[4] parameter(0)  early = f32[4] cosine(q)
         inner = f32[4] call(q), to_apply=twice, control-predecessors={early}

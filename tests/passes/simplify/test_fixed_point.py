@@ -98,6 +98,14 @@ def test_equal_fusions_that_lose_different_outputs_are_not_merged_later(optimize
     assert count(module, "fusion") == 2
 
 
+def test_a_new_reshape_is_not_held_to_the_control_edges_of_its_operand(optimize):
+    text = """ENTRY e { x = f32[6] parameter(0); y = f32[6] parameter(1); a = f32[2,3] reshape(x)
+        b = f32[2,3] reshape(y); s = add(a, b); r = f32[6] reshape(s)
+        late = sine(y), control-predecessors={a}; ROOT t = tuple(r, late) }"""
+    module = optimize("simplify", text.replace(";", "\n"))
+    assert module.entry.root.operands[0].opcode.name == "add"
+
+
 @given(modules())
 def test_a_second_run_changes_nothing_and_nothing_is_fused(text):
     module = hlo_opt.parse(text)
