@@ -12,8 +12,8 @@ parameter makes values of its own. What has to lie at one address is a buffer, a
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from operator import attrgetter
 from typing import NamedTuple
@@ -297,28 +297,41 @@ def _join_each(these: Iterable[Value], those: Iterable[Value]) -> None:
         _join(a, b)
 
 
+def overwrites(flow: Dataflow, computation: Computation) -> Iterator[tuple[Value, Instruction]]:
+    """Each value whose buffer is written again, with each instruction that does so, in order."""
+    latest: dict[Buffer, list[Value]] = {}
+    for value in flow.parameters(computation):
+        latest.setdefault(value.buffer, []).append(value)
+    for each in computation.instructions:
+        if each.opcode is Op.PARAMETER:
+            continue
+        for value in flow.overwritten.get(each, ()):
+            yield value, each
+        for value in flow.defined[each]:
+            if len(value.buffer.values) > 1:
+                held = latest.setdefault(value.buffer, [])
+                if each.opcode is not Op.CONSTANT:
+                    yield from ((lost, each) for lost in held)
+                    held.clear()
+                held.append(value)
+
+
 def overwrite_orderings(
     flow: Dataflow, computation: Computation
 ) -> list[tuple[Instruction, Instruction]]:
     """The pairs (reader, writer) whose present order keeps a shared buffer right.
 
     No edge need show them. Whoever reorders a module after copy insertion has to keep them all.
+    A read is paired with the next write only, and that with the write after it.
     """
     place = {each: number for number, each in enumerate(computation.instructions)}
-    latest: dict[Buffer, list[Value]] = {}
-    for value in flow.parameters(computation):
-        latest.setdefault(value.buffer, []).append(value)
+    unpaired: dict[Value, deque[Instruction]] = {}
     orderings: dict[tuple[Instruction, Instruction], None] = {}
-    for writer in computation.instructions:
-        if writer.opcode is Op.PARAMETER:
-            continue
-        lost = [*flow.overwritten.get(writer, ())]
-        for value in flow.defined[writer]:
-            if len(value.buffer.values) > 1:
-                lost += latest.get(value.buffer, ())
-                latest[value.buffer] = [value]
-        for value in lost:
-            for reader in (value.instruction, *(use.instruction for use in value.uses)):
-                if place[reader] < place[writer]:
-                    orderings[reader, writer] = None
+    for value, writer in overwrites(flow, computation):
+        if value not in unpaired:
+            unpaired[value] = deque([value.instruction, *(use.instruction for use in value.uses)])
+        readers = unpaired[value]
+        while readers and place[readers[0]] < place[writer]:
+            orderings[readers.popleft(), writer] = None
+        readers.appendleft(writer)
     return list(orderings)

@@ -7,13 +7,19 @@ from heapq import heappop, heappush
 
 from hlo_opt.ir import post_order
 from hlo_opt.passes.schedule.graph import Graph
-from hlo_opt.passes.schedule.usage import Meter
+from hlo_opt.passes.schedule.usage import Ints, Meter, ints
 
 Rank = Callable[[int, int, int], tuple[int, ...]]
 """The priority of a ready node, lowest first, from its number, net bytes and place in the queue."""
 
 
-def first_orders(meter: Meter) -> Iterator[list[int]]:
+def first_orders(meter: Meter) -> list[Ints]:
+    """The present order, and then each other one that the heuristics give."""
+    orders = range(len(meter.graph)), *_heuristic_orders(meter)
+    return list(map(ints, dict.fromkeys(map(tuple, orders))))
+
+
+def _heuristic_orders(meter: Meter) -> Iterator[list[int]]:
     """XLA's list, depth-first and post-order schedules, one by depth, and eager forms."""
     graph = meter.graph
 

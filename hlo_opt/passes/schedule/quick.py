@@ -6,16 +6,15 @@ from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.ir import Module
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.heuristics import first_orders
-from hlo_opt.passes.schedule.usage import Gauge, Ints, Meter, in_space, ints
+from hlo_opt.passes.schedule.usage import Gauge, Ints, Meter, in_space
 
 
 def schedule_quickly(module: Module) -> None:
     """Give each computation the best of its present order and those that the search starts from."""
 
     def adopt_best(meter: Meter) -> Ints:
-        graph = meter.graph
-        order = min(map(ints, [list(range(len(graph))), *first_orders(meter)]), key=meter.peak)
-        graph.reorder(order.tolist())
+        order = min(first_orders(meter), key=meter.peak)
+        meter.graph.reorder(order.tolist())
         return order
 
     program = Program(Dataflow(module))

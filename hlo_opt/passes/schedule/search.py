@@ -91,11 +91,11 @@ def lower_peak(
 ) -> Ints:
     """The order with the lowest peak that the budget finds; `starts[0]` unless one is lower.
 
-    Given only one start, it adds those of the heuristics.
+    `starts[0]` is the present order. If there is no other, those of the heuristics are added.
     """
     if meter.graph.is_chain or not any(meter.weights):
         return starts[0]
-    orders = [*starts, *map(ints, first_orders(meter))] if len(starts) == 1 else starts
+    orders = first_orders(meter) if len(starts) == 1 else starts
     usages = [meter.usage(order, places(order)) for order in orders]
     peaks, heights = [usage.max() for usage in usages], list(map(_height, usages))
     lowest, _, first = min(zip(peaks, heights, range(len(orders)), strict=True))
@@ -148,7 +148,7 @@ def tidiest(meter: Meter, slack: float, budget: float) -> Ints:
         usage = meter.usage(order, places(order))
         return float((usage * usage).sum()) if usage.max() <= most else inf
 
-    moves = Moves(meter, min([present, *map(ints, first_orders(meter))], key=clutter), random)
+    moves = Moves(meter, min(first_orders(meter), key=clutter), random)
     most = moves.usage.max()
     while spent < budget:
         orders = [moves.order, *moves.cuts(pick(random, moves.usage))]

@@ -7,6 +7,7 @@ import hlo_opt
 from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.passes.calls.unshare import unshare_control_flow
 from hlo_opt.passes.schedule.checkpoint import Checkpoint
+from hlo_opt.passes.schedule.remat import rounds
 from tests.generator import modules
 from tests.passes.schedule.programs import (
     ACTIVATION,
@@ -47,6 +48,12 @@ def test_a_chain_is_checkpointed(optimize):
     module = optimize(PASS, text)
     assert peak(module) < 0.3 * peak(text)
     assert work(text) < work(module) <= 1.35 * work(text)
+
+
+def test_arrays_count_even_if_each_is_a_tiny_part_of_the_peak(monkeypatch):
+    monkeypatch.setattr(rounds, "_NEGLIGIBLE", 10)
+    text = training(24)
+    assert peak(hlo_opt.optimize(text, PASS)) < 0.3 * peak(text)
 
 
 def test_gradients_that_were_put_off_are_finished_layer_by_layer(optimize):

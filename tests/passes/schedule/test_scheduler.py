@@ -140,6 +140,13 @@ def test_a_read_stays_ahead_of_the_update_of_its_buffer(optimize):
     assert in_order(optimize(f"copy-insertion,{PASS}", free), "corner", "wide")
 
 
+def test_many_updates_of_one_array_keep_their_sequence_by_few_edges():
+    lines = ["x = f32[8] parameter(0)\ni = s32[] parameter(1)\nu = f32[2] parameter(2)"]
+    lines += (f"d{n} = f32[8] dynamic-update-slice(x, u, i)" for n in range(20))
+    graph = Program(Dataflow(hlo_opt.parse(entry("\n".join(lines))))).entry
+    assert graph.before == [[], *([n] for n in range(19))]
+
+
 @pytest.mark.parametrize(
     "first, second",
     [("", ", control-predecessors={big1}"), (", custom_call_has_side_effect=true",) * 2],

@@ -7,6 +7,7 @@ it in each trip. Given the stack itself, the loop can convert just that layer.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -28,8 +29,11 @@ class _Site(NamedTuple):
     slices: list[tuple[Computation, Instruction]]
 
 
-def sink_into_loops(flow: Dataflow, allowance: float) -> bool:
-    """Move such instructions into their loops, for at most `allowance` more operations."""
+def sink_into_loops(flow: Dataflow, allowance: Callable[[], float]) -> bool:
+    """Move such instructions into their loops, for at most `allowance()` more operations.
+
+    Counting a module's operations is slow, so that is only asked for if something can move.
+    """
     sinker = _Sinker(flow, allowance)
     for computation in flow.computations:
         loops = [each for each in computation.instructions if each.opcode is Op.WHILE]
@@ -61,8 +65,8 @@ def _slots(user: Instruction) -> dict[Instruction, list[int]]:
 
 
 class _Sinker:
-    def __init__(self, flow: Dataflow, allowance: float) -> None:
-        self._flow, self._allowance = flow, allowance
+    def __init__(self, flow: Dataflow, allowance: Callable[[], float]) -> None:
+        self._flow, self._allowance, self._spent = flow, allowance, 0
         self._users = cache(Computation.users)
         self._slots = cache(_slots)
         self._ordered = cache(Computation.with_control_edges)
@@ -99,8 +103,8 @@ class _Sinker:
             for _, each in site.slices
         )
         added = (elements - array.shape.size) * bool(Costs().operations(operation))
-        if added <= self._allowance:
-            self._allowance -= max(added, 0)
+        if self._spent + added <= self._allowance():
+            self._spent += max(added, 0)
             self._chosen.append((computation, array, operation, sites))
 
     def _saved(self, source: Value, array: Instruction) -> int:

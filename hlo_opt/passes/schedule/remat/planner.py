@@ -128,7 +128,7 @@ class Planner:
         left = [allowed - done for allowed, done in zip(most, self.work, strict=True)]
         for graph, (below, runs) in reversed(self._contexts().items()):
             line = self.lines[graph]
-            if (peak := below + line.usage.max()) > target and any(line.rules.may_repeat):
+            if (peak := below + line.usage.max()) > target and line.repeatable:
                 attempt = Round(line, self._prices(graph), target - below, peak - aim)
                 allowance = min(room / count for room, count in zip(left, runs, strict=True))
                 attempt.run(allowance, end - self.steps)

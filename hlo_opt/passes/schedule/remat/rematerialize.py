@@ -9,11 +9,12 @@ or `simplify` undoes it.
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Annotated
 
 from hlo_opt.analysis.buffers import Dataflow
 from hlo_opt.analysis.cost import Costs
-from hlo_opt.ir import Module, Op
+from hlo_opt.ir import Module
 from hlo_opt.passes.calls.unshare import unshare_control_flow
 from hlo_opt.passes.schedule.arena import scratch_bytes
 from hlo_opt.passes.schedule.checkpoint import Checkpoint
@@ -61,11 +62,10 @@ def run(
     before, spare = ensure_schedule(module, first), max_work
     if limit is not None and before.peaks[0] <= limit:
         return changed
-    if any(each.opcode is Op.WHILE for each in module.instructions()):
-        work = _operations(module)
-        if sink_into_loops(before.flow, (max_work - 1) * work):
-            changed, before = True, Checkpoint(module)
-            spare /= max(_operations(module) / max(work, 1), 1)
+    given_work = cache(lambda: _operations(module))
+    if sink_into_loops(before.flow, lambda: (max_work - 1) * given_work()):
+        changed, before = True, Checkpoint(module)
+        spare /= max(_operations(module) / max(given_work(), 1), 1)
     if limit is None:
         _minimize(before, spare, rest)
     elif before.peaks[0] > limit:

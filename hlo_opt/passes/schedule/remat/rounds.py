@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import inf
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ _LOOK_AHEAD = 0.3
 """Steps this share of the peak below the target count too, as the next rounds will reach them."""
 
 _NEGLIGIBLE = 1000
-"""A block this many times smaller than the peak is not worth a run."""
+"""A block this many times smaller than the peak is not worth a run, unless most are like it."""
 
 
 class Prices(NamedTuple):
@@ -78,15 +78,13 @@ class Round:
         line, width = self.line, self.line.width
         over = np.append(0, np.cumsum(line.usage > self.target)).tolist()
         self.steps += 3 * len(over)
-        least = max(min(self._peak / _NEGLIGIBLE, self.excess / 16), 1)
-        large = [number for number, weight in enumerate(line.weights) if weight >= least]
-        for number in sorted(large, key=lambda each: -line.weights[each]):
+        small = min(self._peak / _NEGLIGIBLE, self.excess / 16, line.typical_weight)
+        for number in takewhile(lambda each: line.weights[each] >= small, line.repeatable):
             maker = line.graph.blocks[number].maker
-            if maker != START and line.rules.may_repeat[maker]:
-                for earlier, later in pairwise(sorted(line.runs[maker] + line.uses[number])):
-                    first, last = earlier // width + 1, later // width - 1
-                    if over[last] > over[first] and later % width != maker:
-                        yield number, first
+            for earlier, later in pairwise(sorted(line.runs[maker] + line.uses[number])):
+                first, last = earlier // width + 1, later // width - 1
+                if over[last] > over[first] and later % width != maker:
+                    yield number, first
 
     def _fullest(self, block: int, slot: int) -> int:
         """The fullest slot of the idle stretch of a block that holds `slot`."""

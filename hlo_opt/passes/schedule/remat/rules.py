@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hlo_opt.analysis.buffers import Buffer, Dataflow, Value
+from hlo_opt.analysis.buffers import Dataflow, Value, overwrites
 from hlo_opt.analysis.control_edges import held_by_control_edges
 from hlo_opt.ir import ASYNC_OPS, Computation, Instruction, Op
 from hlo_opt.passes.schedule.graph import Graph, Program
@@ -28,18 +28,7 @@ def _is_repeatable(program: Program, instruction: Instruction, callees: set[Comp
 
 def overwriters(flow: Dataflow, computation: Computation) -> dict[Value, Instruction]:
     """For each value whose buffer is written again, the first instruction that does so."""
-    latest: dict[Buffer, list[Value]] = {}
-    for value in flow.parameters(computation):
-        latest.setdefault(value.buffer, []).append(value)
-    writers: dict[Value, Instruction] = {}
-    for each in computation.instructions:
-        lost = [*flow.overwritten.get(each, ())]
-        for value in () if each.opcode in (Op.PARAMETER, Op.CONSTANT) else flow.defined[each]:
-            lost += latest.get(value.buffer, ())
-            latest[value.buffer] = [value]
-        for value in lost:
-            writers.setdefault(value, each)
-    return writers
+    return dict(reversed(list(overwrites(flow, computation))))
 
 
 class Rules:

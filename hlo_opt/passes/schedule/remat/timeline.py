@@ -8,7 +8,7 @@ makes them steps too. A time is `slot * len(graph) + node`.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right, insort
-from itertools import chain, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -43,6 +43,12 @@ def _grouped(keys: Ints, values: Ints, count: int) -> list[list[int]]:
     return [flat[start:end] for start, end in pairwise([0, *ends])]
 
 
+def _weighted_median(sizes: list[int]) -> int:
+    """Of sizes in order, the one that holds the middle byte."""
+    totals = list(accumulate(sizes))
+    return sizes[bisect_left(totals, totals[-1] // 2)] if sizes else 0
+
+
 class Timeline:
     def __init__(self, meter: Meter, rules: Rules) -> None:
         self.meter, self.rules = meter, rules
@@ -53,6 +59,11 @@ class Timeline:
         self._reads, self._made = _Table(reads), _Table(self.graph.made)
         heirs = [node in blocks[n].heirs for node, each in enumerate(reads) for n in each]
         self._is_heir = np.array(heirs, bool)
+        made = compress(self.graph.made, rules.may_repeat)
+        weighty = (number for number in chain.from_iterable(made) if self.weights[number])
+        self.repeatable = sorted(weighty, key=lambda number: -self.weights[number])
+        """The blocks that may be made again, largest first."""
+        self.typical_weight = _weighted_median([self.weights[each] for each in self.repeatable])
         self.reset(list(range(self.width)))
 
     def reset(self, steps: list[int]) -> None:
