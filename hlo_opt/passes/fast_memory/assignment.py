@@ -26,7 +26,7 @@ from hlo_opt.passes.fast_memory.resident import keep_a_weight
 from hlo_opt.passes.fast_memory.retiming import limit_transfers
 from hlo_opt.passes.order.sinker import require_schedule, sink_root
 from hlo_opt.passes.spec import Size, between
-from hlo_opt.progress import report_progress
+from hlo_opt.passes.stage import Stage
 
 CapacityOption = Annotated[Size | None, "the bytes of fast memory; by default the target's"]
 
@@ -71,11 +71,14 @@ def run(
     replace_moves(
         problem, [Op.COPY] * replace_copies + [Op.SLICE, Op.DYNAMIC_SLICE] * replace_slices
     )
-    report_progress(1, 10)
-    stays = greedy.place(problem) if policy == "greedy" else contest.place(problem, effort, repack)
+    _, placing, _ = Stage().split(1, 8, 1)
+    if policy == "greedy":
+        stays = greedy.place(problem)
+    else:
+        stays = contest.place(problem, effort, repack, placing)
+    placing(1)
     stays += problem.resident
     limit_transfers(problem, stays)
-    report_progress(9, 10)
     seconds = estimate(problem.timeline, stays)
     allocations = _allocations(module, emit(problem, stays))
     if original and not stays and not problem.pinned:

@@ -12,7 +12,7 @@ from hlo_opt.passes.fast_memory.plan import Stay, chunks_of, estimate
 from hlo_opt.passes.fast_memory.problem import Problem
 from hlo_opt.passes.fast_memory.residency import Search, Taste, all_moves
 from hlo_opt.passes.fast_memory.retiming import covering_starts, limit_transfers, retime
-from hlo_opt.progress import report_progress
+from hlo_opt.passes.stage import Stage
 
 _STEPS = 100_000
 """How many moves are priced before no further search is begun."""
@@ -25,14 +25,14 @@ _LEAST_PRICE = 0.01
 """A byte costs this, until the demand in its slot passes that share of the capacity."""
 
 
-def place(problem: Problem, effort: float, repack: bool) -> list[Stay]:
+def place(problem: Problem, effort: float, repack: bool, stage: Stage) -> list[Stay]:
     """The stays, with offsets. They are never estimated slower than those of `greedy`."""
-    return _Contest(problem, effort, repack).run()
+    return _Contest(problem, effort, repack).run(stage)
 
 
 def _prices(problem: Problem) -> list[float]:
     """The running sum of what a byte costs in each slot."""
-    shares = (each / max(problem.limits.capacity, 1) for each in problem.demand)
+    shares = (each / max(problem.limits.capacity, 1) for each in problem.demand())
     return [0.0, *accumulate(min(max(each - _SCARCE_FROM, _LEAST_PRICE), 1) for each in shares)]
 
 
@@ -48,20 +48,20 @@ class _Contest:
         self.best_taste = Taste(_prices(problem))
         self.is_crowded = False
 
-    def run(self) -> list[Stay]:
+    def run(self, stage: Stage) -> list[Stay]:
         problem = self.problem
         self._enter([stay.copy() for chunk in problem.ahead for stay in chunk])
-        moves = all_moves(problem)
+        moves, (searching, _) = all_moves(problem), stage.split(7, 1)
         for count, taste in enumerate(islice(self._tastes(), self.searches)):
-            report_progress(1 + 7 * max(self.steps / self.budget, count / self.searches), 10)
+            searching(max(self.steps / self.budget, count / self.searches))
             search = Search(problem, taste)
             if self._finish(search.run(moves)):
                 self.best_taste = taste
             self.is_crowded |= search.is_crowded
             self.steps += search.steps + len(problem.timeline) // 4
             if self.steps > self.budget * (count + 1) / (count + 2):
-                break
-        report_progress(8, 10)
+                break  # One more like those so far would pass the budget.
+        searching(1)
         self._cover()
         self._enter(greedy.place(problem))
         return self.best

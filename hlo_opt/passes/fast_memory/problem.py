@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import Dataflow
@@ -75,7 +74,6 @@ class Problem:
         loads = (part[1:] for parts in groups for part in parts)
         return Profile(totals(len(self.timeline), loads), self.limits.capacity)
 
-    @cached_property
     def demand(self) -> list[int]:
         """The bytes in each slot if every array that may be in fast memory always were."""
         lives = self.lives.of.values()

@@ -1,4 +1,4 @@
-"""How many bytes of fast memory are in use in each slot."""
+"""How many bytes of fast memory are in use in each slot, wherever they lie."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Passes that choose an order, or recompute values, to save memory or to hide latency."""
+"""Passes that choose an order, or recompute values, to save memory or to hide latency.
+
+Their searches count `steps` against budgets. The numbers that they add are rough costs, in
+units of about a tenth of a microsecond.
+"""
 
 from hlo_opt.passes.spec import Pass
 

@@ -69,7 +69,7 @@ class Arena:
         self._sort_buffers([block for graph in self._graphs for block in graph.blocks])
 
     def _sort_buffers(self, blocks: list[Block]) -> None:
-        self._blocks = blocks
+        """Into those that get a place, those that count by their bytes, and the results."""
         rank = _ranks(self._program)
         members: dict[Buffer, list[int]] = {}
         for number in sorted(range(len(blocks)), key=lambda n: rank[blocks[n].value.instruction]):

@@ -1,4 +1,4 @@
-"""The heaviest closed set of a graph, by maximum flow."""
+"""The heaviest closed set of a graph, which a minimum cut gives."""
 
 from __future__ import annotations
 

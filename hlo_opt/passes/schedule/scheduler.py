@@ -20,7 +20,6 @@ from hlo_opt.passes.schedule.arena import Arena
 from hlo_opt.passes.schedule.checkpoint import Checkpoint
 from hlo_opt.passes.schedule.graph import Program
 from hlo_opt.passes.schedule.search import lower_peak, shrink_arena
-from hlo_opt.passes.schedule.stage import Stage
 from hlo_opt.passes.schedule.usage import (
     Gauge,
     Ints,
@@ -31,10 +30,11 @@ from hlo_opt.passes.schedule.usage import (
     present_orders,
 )
 from hlo_opt.passes.spec import between
+from hlo_opt.passes.stage import Stage
 
 _STEPS_PER_NODE = 10_000
 _LEAST_STEPS, _MOST_STEPS = 300_000, 10_000_000
-"""The budget of one search for a peak. A step is about a tenth of a microsecond."""
+"""The budget of one search for a peak."""
 
 _QUICK = 0.3
 """The effort for scheduling as a part of another pass."""

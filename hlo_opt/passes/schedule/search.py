@@ -13,8 +13,8 @@ from hlo_opt.passes.schedule.exact import best_order
 from hlo_opt.passes.schedule.graph import Graph
 from hlo_opt.passes.schedule.heuristics import first_orders
 from hlo_opt.passes.schedule.moves import Moves, pick
-from hlo_opt.passes.schedule.stage import Stage
 from hlo_opt.passes.schedule.usage import Floats, Gauge, Ints, Meter, Orders, ints, places
+from hlo_opt.passes.stage import Stage
 
 _CUT_CHANCE = 0.15
 _BLIND_CHANCE = 0.4

@@ -6,7 +6,6 @@ from hlo_opt.pipeline.plan import read_plan
 from hlo_opt.pipeline.runner import run_plan
 from hlo_opt.pipeline.validation import Validation
 from hlo_opt.simulate import simulate
-from tests.support import names
 
 SMALL = 32 * 64 * 4
 """The bytes of `S`. `BIG` fits in none of the capacities that the tests use."""
@@ -34,6 +33,16 @@ def program(body, callees="", header=""):
     return text
 
 
+def counting_to(trips, state):
+    """The condition `test` of a loop whose state begins with its counter."""
+    return f"""test {{
+      s = {state} parameter(0)
+      n = s32[] get-tuple-element(s), index=0
+      trips = s32[] constant({trips})
+      ROOT more = pred[] compare(n, trips), direction=LT
+    }}"""
+
+
 def placed(text, options):
     """The module after the pass, which has had every check; its placement must have been run."""
     module, validation = hlo_opt.parse(text), Validation()
@@ -45,11 +54,6 @@ def placed(text, options):
 def fast(module):
     """The names of the instructions that hold one array, in fast memory."""
     return {each.name for each in module.instructions() if each.shape.memory_space == 1}
-
-
-def in_order(module, *wanted):
-    """Whether the entry has these instructions in this order."""
-    return [name for name in names(module.entry) if name in wanted] == list(wanted)
 
 
 def seconds(module):

@@ -15,7 +15,8 @@ from hlo_opt.passes.fast_memory.profile import Profile
 from hlo_opt.simulate import simulate
 from tests.generator import modules
 from tests.passes.fast_memory.exhaustive import best_seconds, small_module
-from tests.passes.fast_memory.programs import SMALL, fast, in_order, placed, program, seconds
+from tests.passes.fast_memory.programs import SMALL, counting_to, fast, placed, program, seconds
+from tests.passes.schedule.programs import in_order
 from tests.support import count, find
 
 ROOM = f"capacity={SMALL}"
@@ -85,12 +86,7 @@ def test_a_prefetch_is_sliced_only_if_the_whole_does_not_fit_in_time(slow_chip):
 
 STATE = "(s32[], S, S)"
 LOOP = f"""
-    test {{
-      s = {STATE} parameter(0)
-      n = s32[] get-tuple-element(s), index=0
-      nine = s32[] constant(9)
-      ROOT more = pred[] compare(n, nine), direction=LT
-    }}
+    {counting_to(9, STATE)}
     body {{
       t = {STATE} parameter(0)
       i = s32[] get-tuple-element(t), index=0

@@ -4,7 +4,8 @@ import pytest
 
 from hlo_opt.passes.fast_memory import emit, replacement
 from hlo_opt.validate import Difference
-from tests.passes.fast_memory.programs import SMALL, in_order, placed, program
+from tests.passes.fast_memory.programs import SMALL, counting_to, placed, program
+from tests.passes.schedule.programs import in_order
 from tests.support import count, find
 
 ROOM = f"capacity={SMALL}"
@@ -92,12 +93,7 @@ def test_done_precedes_a_write_to_an_alias_of_the_source():
 def test_done_precedes_the_step_of_a_loop_counter_that_is_its_index():
     state = "(s32[], BIG, BIG)"
     callees = f"""
-    test {{
-      s = {state} parameter(0)
-      n = s32[] get-tuple-element(s), index=0
-      three = s32[] constant(3)
-      ROOT more = pred[] compare(n, three), direction=LT
-    }}
+    {counting_to(3, state)}
     body {{
       t = {state} parameter(0)
       i = s32[] get-tuple-element(t), index=0

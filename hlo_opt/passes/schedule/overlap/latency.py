@@ -20,9 +20,9 @@ from hlo_opt.passes.schedule.graph import Graph, Program, Sequenced
 from hlo_opt.passes.schedule.overlap.backwards import Backwards, Policy, Room
 from hlo_opt.passes.schedule.overlap.durations import Model, Network, Timing, payload
 from hlo_opt.passes.schedule.scheduler import ensure_schedule, schedule
-from hlo_opt.passes.schedule.stage import Stage
 from hlo_opt.passes.schedule.usage import Gauge, in_space, ints, present_orders
 from hlo_opt.passes.spec import Size, between
+from hlo_opt.passes.stage import Stage
 
 DEFAULT_NETWORK = Network(bandwidth=5e10, latency=5e-6)
 """An assumption, of the order of one link between accelerators."""

@@ -9,8 +9,8 @@ from hlo_opt.passes.schedule.graph import LARGEST, Graph, Program
 from hlo_opt.passes.schedule.remat.rounds import Prices, Round
 from hlo_opt.passes.schedule.remat.rules import Rules, repeatable_computations
 from hlo_opt.passes.schedule.remat.timeline import Edit, Timeline
-from hlo_opt.passes.schedule.stage import Stage
 from hlo_opt.passes.schedule.usage import Meter, Weigh
+from hlo_opt.passes.stage import Stage
 
 Plan: TypeAlias = dict[Graph, list[int]]
 """The nodes of each graph in the order of their runs."""
@@ -36,6 +36,8 @@ class Work(NamedTuple):
 
 
 class Planner:
+    """Holds a `plan`, with its `peak` and its `work`. The module itself stays as it is."""
+
     def __init__(self, program: Program, weigh: Weigh) -> None:
         self.program = program
         self.steps = 0

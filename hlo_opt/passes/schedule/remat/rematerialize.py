@@ -24,7 +24,6 @@ from hlo_opt.passes.schedule.remat.into_loops import sink_into_loops
 from hlo_opt.passes.schedule.remat.planner import MOST_WORK, Planner, Work
 from hlo_opt.passes.schedule.scheduler import ensure_schedule, schedule
 from hlo_opt.passes.schedule.search import tidiest
-from hlo_opt.passes.schedule.stage import Stage
 from hlo_opt.passes.schedule.usage import (
     Gauge,
     Ints,
@@ -34,9 +33,10 @@ from hlo_opt.passes.schedule.usage import (
     in_space,
 )
 from hlo_opt.passes.spec import Size, between
+from hlo_opt.passes.stage import Stage
 
 _BUDGET = 30_000_000
-"""Steps for one plan, each about a tenth of a microsecond; and on top of that, for each node:"""
+"""Steps for one plan; and on top of that, for each node:"""
 _STEPS_PER_NODE = 400
 
 _ATTEMPTS = 2

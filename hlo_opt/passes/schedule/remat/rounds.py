@@ -16,6 +16,14 @@ from hlo_opt.passes.schedule.usage import Floats
 
 _LONGEST_CHAIN = 24
 _MOST_OPERANDS = 256
+"""These two bound the work for one offer."""
+
+_STALE = 0.7
+"""An offer that has fallen below this share of the next one's worth goes back into the queue."""
+
+_MOVE_PRICE = 1e-3
+"""The share of its price that a run costs if it only takes the place of an unread one."""
+
 _LOOK_AHEAD = 0.3
 """Steps this share of the peak below the target count too, as the next rounds will reach them."""
 
@@ -43,6 +51,8 @@ class Offer(NamedTuple):
 
 
 class Round:
+    """Run it once. It edits the timeline."""
+
     def __init__(self, line: Timeline, prices: Prices, target: float, excess: float) -> None:
         """`excess` is all that there is left to save: no block is worth more than that."""
         self.line, self.prices, self.target, self.excess = line, prices, target, excess
@@ -68,7 +78,7 @@ class Round:
             rank, block, slot = heappop(queue)
             slot = self._fullest(block, slot)
             offers = self._offers(block, slot) if line.usage[slot] > self.target else []
-            if offers and queue and offers[0].worth < min(-rank, -queue[0][0]) * 0.7:
+            if offers and queue and offers[0].worth < min(-rank, -queue[0][0]) * _STALE:
                 heappush(queue, (-offers[0].worth, block, slot))
             elif offers and not self._take(offers[0], allowance) and len(offers) > 1:
                 self._take(offers[1], allowance)
@@ -112,7 +122,7 @@ class Round:
         touched = line.last_touch(block, use)
         saved = self._held(block, touched, slot) * min(self.excess / line.weights[block], 1)
         is_move = touched == line.last_run(block, use) and len(line.graph.made[node]) == 1
-        price = self.prices.ranking[node] * (1e-3 if is_move else 1)
+        price = self.prices.ranking[node] * (_MOVE_PRICE if is_move else 1)
         nodes = [node]
         superseded: list[int] = []
         wanted: list[tuple[float, int]] = []
@@ -131,7 +141,7 @@ class Round:
             nodes.append(node := line.graph.blocks[operand].maker)
             rerun = next((time for time in line.runs[node] if time // width > slot), None)
             cost = self._held(operand, slot * width, rerun // width) if rerun else inf
-            if rerun and cost < saved / 8:
+            if rerun and cost < saved / 8:  # Bringing a later run forward adds no work.
                 superseded.append(rerun)
                 fixed += cost
             else:

@@ -50,6 +50,8 @@ def _weighted_median(sizes: list[int]) -> int:
 
 
 class Timeline:
+    """`runs` has the times of each node, `uses` those of each block, and `usage` is by slot."""
+
     def __init__(self, meter: Meter, rules: Rules) -> None:
         self.meter, self.rules = meter, rules
         self.graph, self.weights, self.width = meter.graph, meter.weights, len(meter.graph)
@@ -75,6 +77,7 @@ class Timeline:
         self.uses = _grouped(self._reads.blocks[reads], read_times, len(self.weights))
         self._added: dict[int, list[int]] = {}
         self.bursts: dict[int, float] = {}
+        """The `burst` that `usage` includes for each even slot."""
         self.usage = self._measure(nodes, read_at, reads)
 
     def _measure(self, nodes: Ints, read_at: Ints, reads: Ints) -> Floats:
