@@ -85,20 +85,33 @@ class Costs:
 
     def __init__(self) -> None:
         self._costs: dict[Instruction, Cost] = {}
+        self._alike: dict[tuple[object, ...], Cost] = {}
         self._totals: dict[Computation, Total] = {}
         self._applied: dict[Computation, int] = {}
 
     def of(self, instruction: Instruction) -> Cost:
         cost = self._costs.get(instruction)
         if cost is None:
-            cost = self._costs[instruction] = self._find(instruction)
+            # A model repeats few shapes. An operand that is given twice is read once, though.
+            x, operands = instruction, instruction.operands
+            if len(operands) > 1 and len(set(operands)) < len(operands):
+                cost = self._find(x)
+            else:
+                look = x.opcode, x.shape, x.attrs, x.callees, *[each.shape for each in operands]
+                cost = self._alike.get(look) or self._alike.setdefault(look, self._find(x))
+            self._costs[instruction] = cost
         return cost
 
     def seconds(self, instruction: Instruction, target: Target) -> float:
         """The larger of compute time and memory time, with each array where its layout says."""
+        return self.times(instruction, target)[0]
+
+    def times(self, instruction: Instruction, target: Target) -> tuple[float, float]:
+        """Its `seconds`, and for how many of them it uses the slow memory."""
         cost, fast = self.of(instruction), self.bytes_in(instruction, FAST_SPACE)
-        memory = (cost.bytes - fast) / target.bandwidth + fast / target.fast_bandwidth
-        return max(memory, (cost.operations + cost.repeated) / target.flops)
+        slow = (cost.bytes - fast) / target.bandwidth
+        compute = (cost.operations + cost.repeated) / target.flops
+        return max(slow + fast / target.fast_bandwidth, compute), slow
 
     def bytes_in(self, instruction: Instruction, space: int) -> int:
         """The bytes that it touches in one memory space."""

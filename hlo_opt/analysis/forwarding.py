@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hlo_opt.ir import Instruction, Op, post_order
+from hlo_opt.ir import Instruction, Op, Opcode, post_order
 
 FORWARDING = frozenset({Op.TUPLE, Op.GET_TUPLE_ELEMENT, Op.BITCAST})
 """The opcodes that do no work, order nothing and only hand a value on."""
@@ -26,6 +26,6 @@ RESULT_AT = {
 """Where a start's tuple has the result. The rest is its context and an echo of its operands."""
 
 
-def behind(ends: list[Instruction]) -> set[Instruction]:
+def behind(ends: list[Instruction], through: frozenset[Opcode] = PLUMBING) -> set[Instruction]:
     """`ends`, and whatever they only hand on."""
-    return set(post_order(ends, lambda each: each.operands if each.opcode in PLUMBING else ()))
+    return set(post_order(ends, lambda each: each.operands if each.opcode in through else ()))

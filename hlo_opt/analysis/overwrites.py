@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from hlo_opt.analysis.calls import RUNS_CALLEES
 from hlo_opt.analysis.forwarding import PLUMBING, behind
 from hlo_opt.analysis.in_place import in_place_pairs
-from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op
+from hlo_opt.ir import LATER_LINKS, Computation, Instruction, Module, Op
+
+_HANDS_ON = PLUMBING | LATER_LINKS | {Op.SEND}
+"""A send holds on to its array, and a loop may carry it like that."""
 
 
 def held_by_buffers(module: Module, computation: Computation) -> set[Instruction]:
@@ -17,20 +21,20 @@ def held_by_buffers(module: Module, computation: Computation) -> set[Instruction
         return set()
     ends = []
     for each in computation.instructions:
-        if each.opcode in CONTROL_FLOW:
+        if each.opcode in RUNS_CALLEES:
             ends += each.operands
         else:
             ends += (each.operands[pair.operand] for pair in in_place_pairs(each))
     is_shared = computation is not module.entry or "input_output_alias" in module.attrs
     if is_shared:
         ends += [computation.root, *computation.parameters]
-    held = behind(ends)
+    held = behind(ends, _HANDS_ON)
     names = set(held)
     for each in computation.instructions:
         if not names.isdisjoint(each.operands):
             held.add(each)
-            if each.opcode in PLUMBING:
+            if each.opcode in _HANDS_ON:
                 names.add(each)
-    results = behind([computation.root])
+    results = behind([computation.root], _HANDS_ON)
     held.update(each for each in results if module.has_its_copies or each.opcode is Op.COPY)
     return {each for each in held if each.opcode not in PLUMBING or each.opcode is Op.BITCAST}

@@ -11,7 +11,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from hlo_opt.analysis.cost import Costs
-from hlo_opt.analysis.hardware import FAST_SPACE, Target
+from hlo_opt.analysis.hardware import Target
 from hlo_opt.ir import Instruction
 from hlo_opt.simulate.report import Event
 
@@ -40,9 +40,7 @@ class Clock:
 
     def run(self, instruction: Instruction) -> None:
         if instruction not in self._times:
-            fast = self._costs.bytes_in(instruction, FAST_SPACE)
-            on_bus = (self._costs.of(instruction).bytes - fast) / self.target.bandwidth
-            self._times[instruction] = self._costs.seconds(instruction, self.target), on_bus
+            self._times[instruction] = self._costs.times(instruction, self.target)
         seconds, on_bus = self._times[instruction]
         if seconds:
             self._record("compute", instruction, self.now, seconds)

@@ -3,6 +3,7 @@
 import pytest
 
 import hlo_opt
+from hlo_opt.simulate import simulate
 from tests.support import find
 
 RELAY = """HloModule relay, num_partitions=2
@@ -21,11 +22,11 @@ ENTRY e { x = f32[4] parameter(0)  t = token[] after-all()  zero = s32[] constan
   last_out = token[] send-done(loop#1), channel_id=1
   last_in = (f32[4], token[]) recv-done(loop#2), channel_id=2
   y = f32[4] get-tuple-element(last_in), index=0 }"""
+RELAY = RELAY.replace("STATE", "(s32[], FLIGHT, FLIGHT)")
 
 
 def test_received_data_is_copied_only_once_it_has_arrived(optimize):
-    text = RELAY.replace("STATE", "(s32[], FLIGHT, FLIGHT)")
-    module = optimize("copy-insertion", text.replace("FLIGHT", "(f32[4], u32[], token[])"))
+    module = optimize("copy-insertion", spelled_out(RELAY))
     copy = find(module, "out").operands[0]
     assert copy.operands[0].operands[0].name == "arrived"
 
@@ -50,10 +51,27 @@ ENTRY e { x = f32[4] parameter(0)  y = f32[4] parameter(1)
   ROOT in = (f32[4], f32[4], u32[]) copy-start(y)
   late = f32[4] negate(x)  done = f32[4] copy-done(in) }"""
 
+WRAPPED = """put { x = f32[4] parameter(0)  u = f32[1] parameter(1)  at = s32[] constant(1)
+  new = f32[4] dynamic-update-slice(x, u, at) }
+ENTRY e { x = f32[4] parameter(0)  u = f32[1] parameter(1)
+  start = ((f32[4], f32[1]), f32[4], u32[]) call-start(x, u), to_apply=put
+  done = f32[4] call-done(start) }"""
+
+
+def spelled_out(text):
+    return text.replace("STATE", "(s32[], FLIGHT, f32[4])").replace(
+        "FLIGHT", "(f32[4], u32[], token[])"
+    )
+
+
+@pytest.mark.parametrize("text", [RELAY, SUMMING, WRAPPED], ids=["relay", "summing", "wrapped"])
+def test_simplify_leaves_the_copies_of_a_scheduled_dump(optimize, text):
+    dump = hlo_opt.optimize(spelled_out(text), "hlo-trivial-scheduler,copy-insertion")
+    assert simulate(optimize("simplify", dump, True), values=False).verdict == "clean"
+
 
 @pytest.mark.parametrize("text", [SUMMING, RETURNED, STARTED], ids=["loop", "recv", "copy-start"])
 def test_what_a_transfer_would_overwrite_is_copied_before_it_starts(optimize, text):
-    text = text.replace("STATE", "(s32[], FLIGHT, f32[4])")
-    module = optimize("copy-insertion", text.replace("FLIGHT", "(f32[4], u32[], token[])"), True)
+    module = optimize("copy-insertion", spelled_out(text), True)
     assert find(module, "in").control_predecessors == (find(module, "late").operands[0],)
     assert not hlo_opt.run_passes(module, "copy-insertion")
