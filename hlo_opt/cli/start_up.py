@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from importlib import reload
+from importlib import import_module
 from io import BufferedWriter, RawIOBase, TextIOWrapper
 from types import ModuleType
 from typing import IO, Any
@@ -14,14 +14,21 @@ _SELDOM_USED = """getpass hashlib linecache pkgutil tempfile tokenize traceback
 
 
 class _Deferred(ModuleType):
-    """An empty module that fills itself when it is first asked for anything.
+    """Stands for a module, which is imported when one of its names is first used.
 
-    `importlib.util.LazyLoader` would not wait: before Python 3.13, `import` alone sets it off.
+    `importlib.util.LazyLoader` would not wait: in most versions of Python, `import` sets it off.
     """
 
+    def _real(self) -> ModuleType:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return import_module(self.__name__)
+
     def __getattr__(self, name: str) -> Any:
-        self.__class__ = ModuleType  # type: ignore[assignment]
-        return getattr(reload(self), name)
+        return getattr(self._real(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real(), name, value)
 
 
 def prepare_process() -> None:

@@ -220,10 +220,11 @@ def test_a_deferred_module_works_once_it_is_used():
         prepare_process()
         import tempfile
         print("shutil" in sys.modules)
+        tempfile.tempdir = "elsewhere"
         from tempfile import gettempdir
-        print("shutil" in sys.modules, gettempdir is tempfile.gettempdir)"""
+        print("shutil" in sys.modules, gettempdir(), gettempdir is tempfile.gettempdir)"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["False", "True", "True"]
+    assert done.stdout.split() == ["False", "True", "elsewhere", "True"]
 
 
 @pytest.mark.parametrize(
