@@ -30,7 +30,8 @@ def inline_calls(module: Module) -> bool:
 
     A call stays if it has a `backend_config`, is marked `inlineable="false"` or for a stream or
     scheduling group, is the body of an asynchronous operation, or would lose a sharding.
-    Its control edges go to its instructions. At most 1,000,000 instructions are added.
+    Its control edges go to its instructions, but it stays if an edge may reach it through a tuple
+    or bitcast. At most 1,000,000 instructions are added.
     """
     if changed := expand(module, is_inlinable):
         dce.run(module)

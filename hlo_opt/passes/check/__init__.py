@@ -3,5 +3,5 @@
 from hlo_opt.passes.spec import Pass
 
 PASSES = (
-    Pass("hlo-verifier", "check.verifier", "Refuse a module that is ill formed", keeps_order=True),
+    Pass("hlo-verifier", "check.verifier", "Refuse a module that is ill formed.", keeps_order=True),
 )
