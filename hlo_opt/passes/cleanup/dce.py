@@ -65,7 +65,9 @@ def _trim_fusions(computation: Computation, effects: Effects, fusions: set[Instr
             continue
         if each in fusions and each.attrs.keys().isdisjoint(_FIXING):
             users = readers.get(each, [])
-            if not is_root and ordered.isdisjoint(users):
+            # An effect or a control edge could keep work alive that no output needs any more.
+            is_pinned = effects.of(each) or each.callees[0].with_control_edges()
+            if not (is_root or is_pinned) and ordered.isdisjoint(users):
                 changed |= _trim_outputs(each, users, single)
             changed |= _trim_body(each, effects)
         for operand in each.operands:
@@ -91,7 +93,7 @@ def _trim_outputs(
         return False
     read = sorted({each.attrs["index"] for each in users})
     is_annotated = not fusion.attrs.keys().isdisjoint(("sharding", "origin"))
-    if len(read) in (0, len(root.operands)) or is_annotated or root in body.with_control_edges():
+    if len(read) in (0, len(root.operands)) or is_annotated:
         return False
     if len(read) == 1 and not root.operands[read[0]].shape.is_tuple:
         body.root, fusion.shape = root.operands[read[0]], fusion.shape.elements[read[0]]

@@ -8,8 +8,10 @@ there a reshape cancels another, and a broadcast or a reduction often absorbs on
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 
-from hlo_opt.ir import Computation, Instruction, Op
+from hlo_opt.analysis.layouts import interchangeable
+from hlo_opt.ir import Computation, Instruction, Op, Shape
 from hlo_opt.passes.simplify.dimensions import (
     carried,
     embedding,
@@ -43,6 +45,7 @@ def reshape_regions(
     """
     instructions, fixed = computation.instructions, sweep.left_alone
     reshapes = [x for x in instructions if x.opcode is Op.RESHAPE and x not in fixed]
+    reshapes = [x for x in reshapes if _is_bare(x.shape) and _is_bare(x.operands[0].shape)]
     if not reshapes:
         return set()
     mover = _Mover(sweep, computation, set(reshapes))
@@ -62,7 +65,7 @@ class _Mover:
             x
             for x in computation.instructions
             if x.opcode in _FREE
-            and x.operands[0].shape.dims == x.shape.dims == x.operands[-1].shape.dims
+            and _may_reshape(x.shape, x.operands[0].shape, x.operands[-1].shape)
         } - self.fixed
         """What could be in a region, and is in none so far."""
         self.touched: set[Instruction] = set()
@@ -202,6 +205,17 @@ class _Mover:
         self.added.setdefault(x, []).append(new)
         self.touched.add(new)
         return new
+
+
+@cache
+def _is_bare(shape: Shape) -> bool:
+    """Whether it has no tiles, packing or the like, which another shape would not keep."""
+    return interchangeable(shape, shape.plain, final_layouts=False)
+
+
+@cache
+def _may_reshape(*shapes: Shape) -> bool:
+    return all(each.dims == shapes[0].dims and _is_bare(each) for each in shapes)
 
 
 def _takes_any_shape(x: Instruction, dims: Dims) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 
+import hlo_opt
 from tests.support import count, expression, find, names
 
 LOG = 'custom_call_target="log", custom_call_has_side_effect=true'
@@ -111,3 +112,20 @@ def test_a_tuple_that_waits_still_holds_up_its_readers(optimize):
         back = f32[4] get-tuple-element(t), index=0  ROOT y = f32[4] negate(back)"""
     module = optimize("tuple-simplifier", entry(lines))
     assert find(module, "y").operands[0].name == "back"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"b = f32[4] custom-call(a), {LOG}",
+        "b = tanh(a), control-predecessors={p}",
+        "c = cosine(p)\n d = tanh(p), control-predecessors={c}\n b = add(c, d)",
+    ],
+)
+def test_an_unread_output_stays_if_its_work_could_not_go(rest):
+    module = hlo_opt.parse(f"""f {{ p = f32[4] parameter(0)  a = sine(p)
+        {rest}
+        ROOT t = tuple(a, b) }}
+        ENTRY e {{ x = f32[4] parameter(0)  u = (f32[4], f32[4]) fusion(x), kind=kLoop, calls=f
+        ROOT g = get-tuple-element(u), index=0 }}""")
+    assert not hlo_opt.run_passes(module, "dce")

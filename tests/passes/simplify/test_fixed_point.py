@@ -106,6 +106,13 @@ def test_a_new_reshape_is_not_held_to_the_control_edges_of_its_operand(optimize)
     assert module.entry.root.operands[0].opcode.name == "add"
 
 
+@pytest.mark.parametrize("layout", ["{1,0:E(4)}", "{1,0:T(2,128)}"])
+def test_work_on_packed_or_tiled_arrays_keeps_its_shape(layout):
+    text = f"""ENTRY e {{ x = s4[6] parameter(0); y = s4[6] parameter(1)
+        a = s4[2,3]{layout} reshape(x); b = s4[2,3]{layout} reshape(y); ROOT s = add(a, b) }}"""
+    assert not hlo_opt.run_passes(hlo_opt.parse(text.replace(";", "\n")), "simplify")
+
+
 @given(modules())
 def test_a_second_run_changes_nothing_and_nothing_is_fused(text):
     module = hlo_opt.parse(text)
