@@ -41,9 +41,16 @@ def inline_calls(module: Module) -> bool:
 def defuse(module: Module) -> bool:
     """Replace each fusion by its instructions, which inherit its control edges.
 
-    A fusion that is the body of an asynchronous operation stays.
+    A fusion that is the body of an asynchronous operation stays. A schedule that needed no
+    more copies gets those that the separate instructions call for.
     """
-    return expand(module, lambda each: each.opcode is Op.FUSION)
+    from hlo_opt.passes.buffers.copy_insertion import needs_copies, restore_copies  # Slow to load.
+
+    was_safe = module.is_scheduled and not needs_copies(module)
+    changed = expand(module, lambda each: each.opcode is Op.FUSION)
+    if changed and was_safe:
+        restore_copies(module)
+    return changed
 
 
 def is_inlinable(call: Instruction) -> bool:

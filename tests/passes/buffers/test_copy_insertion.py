@@ -229,3 +229,10 @@ def test_a_fusion_with_many_racing_updates(optimize):
     text = f"""f {{ {given}  one = s32[] constant(1)  {updates}  t = tuple({results}) }}
         ENTRY e {{ {given}  r = ({"A, " * 39}A) fusion({operands}), kind=kLoop, calls=f }}"""
     assert count(optimize("copy-insertion", re.sub(r"\bA\b", "s32[8]", text)), "copy") == 40
+
+
+def test_defusing_a_safe_schedule_leaves_it_safe(optimize):
+    callee = f"""f {{ {GIVEN} t = A negate(x)  p = {PUT}(t, u, i)  o = A add(t, p) }}"""
+    text = module_text("r = A fusion(x, u, i), kind=kLoop, calls=f", SCHEDULED, callee)
+    assert simulate(optimize("defuser", text)).verdict == "clean"
+    assert count(optimize("defuser", text.replace(SCHEDULED, "")), "copy") == 0
