@@ -223,7 +223,7 @@ class _Fuser:
         if consumer.size + producer.size * len(through) > LARGEST_KERNEL:
             return None
         if consumer.arguments() + len(inputs) > MOST_ARGUMENTS:
-            new = len(inputs.keys() - known.keys()) - 1
+            new = sum(each not in known for each in inputs) - 1
             if new > 0 and consumer.arguments() + new > MOST_ARGUMENTS:
                 return None
         merged, copies = {}, 0
