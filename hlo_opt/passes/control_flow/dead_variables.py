@@ -87,7 +87,9 @@ def _spread(
             if opcode is Op.GET_TUPLE_ELEMENT:
                 parts.append((x.operands[0], x.attrs["index"]))
             elif opcode is Op.PARAMETER:
-                needed += loops.get(x, ())
+                # A loop may be in `live` from the start, though only parts of it were needed.
+                for loop in loops.get(x, ()):
+                    needed += loop, loop.callees[1].root
             else:
                 needed += x.operands
                 if opcode is Op.WHILE:

@@ -164,3 +164,16 @@ def test_simplify_knows_the_range_of_the_counter(optimize, start, selects):
         less = f32[1] negate(cell); v2 = f32[4] dynamic-update-slice(v, less, at)"""
     module = optimize("simplify", counted("v: f32[4] = x -> v2", body, X, start=start))
     assert len(having(Op.SELECT, module)) == selects
+
+
+@pytest.mark.parametrize("passes", ["simplify", "simplify-while-loops", "hlo-module-dce"])
+def test_a_body_that_reads_its_state_whole_needs_every_variable(optimize, passes):
+    text = """
+        test { s = (s32[], f32[4], f32[4]) parameter(0); i = get-tuple-element(s), index=0
+            n = s32[] constant(3); ROOT go = compare(i, n), direction=LT }
+        body { s = (s32[], f32[4], f32[4]) parameter(0); whole = opt-barrier(s)
+            i = get-tuple-element(whole), index=0; a = get-tuple-element(whole), index=1
+            one = s32[] constant(1); j = add(i, one); b = sine(a); ROOT t = tuple(j, b, a) }
+        ENTRY e { x = f32[4] parameter(0); zero = s32[] constant(0); t = tuple(zero, x, x)
+            w = while(t), condition=test, body=body; ROOT r = get-tuple-element(w), index=2 }"""
+    assert having(Op.SINE, optimize(passes, text.replace(";", "\n")))

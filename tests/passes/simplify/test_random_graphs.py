@@ -51,6 +51,8 @@ class Writer:
     def body(self):
         self.lines = []
         state = self.add(f"{STATE} parameter(0)")
+        if self.random.random() < 0.2:
+            state = self.add(f"opt-barrier({state})")
         self.counter, *rows = (self.add(f"get-tuple-element({state}), index={n}") for n in range(3))
         self.values = [(row, "12") for row in rows]
         steps = [self.elementwise] * 4 + [self.window] * 3 + [self.total, self.choice, self.fusion]
