@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise, repeat
+from itertools import count, pairwise, repeat
 from math import inf
 from operator import attrgetter
 
@@ -16,8 +16,9 @@ from hlo_opt.ir import Computation, Instruction
 
 _Nodes = dict[Instruction, None]
 _Edges = dict[Instruction, _Nodes]
-_FINEST_STEP = 1e-8
-"""Ranks closer than this could round to one number, so all are handed out anew."""
+_FIRST_GAP = 1 << 32
+_WIDEST_GAP = 1 << 4096
+"""A move halves a gap between ranks. When one is used up, all are made anew and wider."""
 
 
 class Reachability:
@@ -35,7 +36,8 @@ class Reachability:
     ) -> None:
         instructions = computation.instructions
         self.budget = budget
-        self.rank: dict[Instruction, float] = {each: n for n, each in enumerate(instructions)}
+        self._gap = _FIRST_GAP
+        self.rank = dict(zip(instructions, count(0, self._gap), strict=False))
         """Grows along every path."""
         self.predecessors: _Edges = {i: dict.fromkeys(inputs(i)) for i in instructions}
         self.successors: _Edges = {each: {} for each in instructions}
@@ -128,14 +130,15 @@ class Reachability:
             (late, self.successors, 1) if early in side else (early, self.predecessors, -1)
         )
         beyond = [n for each in side for n in edges[each] if n not in side and n is not unmoved]
-        room = min((sign * (rank[each] - rank[unmoved]) for each in beyond), default=1)
-        step = min(room, 1) / (len(side) + 1)
+        room = min((sign * (rank[each] - rank[unmoved]) for each in beyond), default=self._gap)
+        step = min(room, self._gap) // (len(side) + 1)
         moved = sorted(side, key=rank.__getitem__, reverse=sign < 0)
-        if step < _FINEST_STEP:
+        if not step:
             order = [each for each in self.order() if each not in side]
             at = order.index(unmoved) + (sign > 0)
             order[at:at] = moved[::sign]
-            rank.update(zip(order, range(len(order)), strict=True))
+            self._gap = min(self._gap**2, _WIDEST_GAP)
+            rank.update(zip(order, count(0, self._gap), strict=False))
         else:
             for number, each in enumerate(moved, 1):
                 rank[each] = rank[unmoved] + sign * number * step
@@ -159,7 +162,7 @@ class Reachability:
         return None
 
     def _walk(
-        self, edges: _Edges, seen: _Nodes, goal: Instruction, low: float, high: float
+        self, edges: _Edges, seen: _Nodes, goal: Instruction, low: int, high: int
     ) -> Iterator[Instruction | None]:
         """For each edge, the new node within the ranks that it leads to. Skips a direct edge."""
         rank = self.rank
