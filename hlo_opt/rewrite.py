@@ -136,6 +136,8 @@ class Sweep:
         self._kinds: dict[Hashable, int] = {}
         self._looks_of_callers: list[Hashable] = []
         self._merged: dict[Instruction, list[Instruction]] = {}
+        self._result: Instruction | None = None
+        """The root of a callee. It may gain no sharding, as its caller could state another."""
         self._gone: set[Instruction] = set()
         self._replaced: dict[Instruction, Instruction] = {}
         self._seen: dict[Hashable, Instruction] = {}
@@ -171,6 +173,7 @@ class Sweep:
     def resume(self, computation: Computation, watch: set[Instruction] | None) -> bool:
         """Go on after `run`. Whoever has changed `computation` since must have updated `uses`."""
         self._gone, self._replaced = set(), {}
+        self._result = None if computation is self.module.entry else computation.root
         placed = self.walk(computation.instructions[::-1], watch)
         if not self._replaced:
             return False
@@ -275,7 +278,8 @@ class Sweep:
 
     def fits(self, new: Instruction, old: Instruction) -> bool:
         """Whether `new` may take the place of `old`."""
-        if new.name and "sharding" in old.attrs and old.attrs["sharding"] != new.attrs["sharding"]:
+        is_sharding_fixed = "sharding" in old.attrs or old is self._result
+        if new.name and is_sharding_fixed and old.attrs["sharding"] != new.attrs["sharding"]:
             return False
         if new.shape is old.shape:
             return True
@@ -308,6 +312,8 @@ class Sweep:
         """Give the readers of `old` to `new`, and drop what only `old` needed."""
         uses, gone = self.uses, self._gone
         self._replaced[old] = new
+        if old is self._result:
+            self._result = new
         uses[new] += uses.pop(old, 0)
         gone.add(old)
         released = old.operands[:]

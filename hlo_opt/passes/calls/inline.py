@@ -93,9 +93,12 @@ def expand(module: Module, wanted: Callable[[Instruction], bool]) -> bool:
 def expandable(module: Module, wanted: Callable[[Instruction], bool]) -> set[Instruction]:
     """Those of the `wanted` calls or fusions whose instructions can stand in for them."""
     sites: set[Instruction] = set()
-    if not (candidates := set(filter(wanted, callers_in(module)))):
+    callers = callers_in(module)
+    if not (candidates := set(filter(wanted, callers))):
         return sites
     final_layouts, wrapped = layouts_are_final(module), module.async_bodies()
+    choosers = (each for each in callers if each.opcode in (Op.WHILE, Op.CONDITIONAL))
+    branches = {callee for each in choosers for callee in each.callees}
     for computation in module.computations:
         found = candidates.intersection(computation.instructions)
         if found and computation not in wrapped:
@@ -106,6 +109,7 @@ def expandable(module: Module, wanted: Callable[[Instruction], bool]) -> set[Ins
                 for each in found
                 if each not in stuck
                 and each.callees[0].thread == computation.thread
+                and not (computation in branches and _gains_sharding(each, computation))
                 and _can_stand_in(each, each in ordered, final_layouts)
             )
     return sites
@@ -117,6 +121,13 @@ def _ordered_indirectly(computation: Computation) -> set[Instruction]:
     links = {each for each in held if each.opcode in FORWARDING}
     readers = {each for each in held if not links.isdisjoint(each.operands)}
     return readers | held.intersection(operand for each in links for operand in each.operands)
+
+
+def _gains_sharding(call: Instruction, computation: Computation) -> bool:
+    """Whether the root would come to state a sharding, which its loop or branch may contradict."""
+    if call is not computation.root or "sharding" in call.attrs:
+        return False
+    return any("sharding" in each.attrs for each in (call.callees[0].root, *call.operands))
 
 
 def _can_stand_in(call: Instruction, is_ordered: bool, final_layouts: bool) -> bool:

@@ -141,3 +141,15 @@ def test_a_broadcast_of_a_broadcast_that_has_to_stay(optimize):
     assert scalar_in(find(hlo_opt.parse(text), "b")) is None
     assert not same_value(*find(hlo_opt.parse(text), "p").operands)
     optimize("constant_folding,algsimp", text)
+
+
+@pytest.mark.parametrize("passes", ["algsimp", "call-inliner", "simplify"])
+@pytest.mark.parametrize("root", ["copy(s)", "call(s), to_apply=same", "call(p), to_apply=pinned"])
+def test_the_root_of_a_branch_gains_no_sharding(optimize, passes, root):
+    lines = "p = f32[4] parameter(0)\n s = f32[4] sine(p), sharding={maximal device=0}"
+    text = f"""same {{ p = f32[4] parameter(0) }}  pinned {{ {lines} }}
+        left {{ {lines}\n ROOT r = f32[4] {root} }}
+        ENTRY e {{ x = f32[4] parameter(0)  k = pred[] parameter(1)
+            ROOT c = f32[4] conditional(k, x, x), true_computation=left, false_computation=same,
+                sharding={{replicated}} }}"""
+    assert "sharding" not in optimize(passes, text).entry.root.callees[0].root.attrs
