@@ -74,6 +74,8 @@ class _Writer:
         self.carried: dict[Instruction, Tree] = {}
         self.readers = _readers(home)
         self.awaited = home.control_successors()
+        self._waiting: set[Instruction] = set()
+        """The tuples, elements and bitcasts that hand on the wait of a control edge."""
         self._views: dict[tuple[_Copy, Instruction | None], Instruction] = {}
         self._elements: list[Instruction] = []
         self._written = {
@@ -176,13 +178,16 @@ class _Writer:
             if each.opcode is Op.BITCAST and (each.shape.is_tuple or type(tree) is list):
                 tree = unflatten(each.shape, [None] * len(each.shape.leaves))
             leaves = flatten(tree)
+            if each.control_predecessors or not self._waiting.isdisjoint(each.operands):
+                self._waiting.add(each)
         else:
             guards: list[Instruction] = []
             heir.operands = [self._route(operand, each, guards) for operand in each.operands]
             if guards:
                 heir.run_after(guards)
             leaves = [self._result(each, value) for value in self.flow.leaves(each)]
-        if each.opcode is Op.OPT_BARRIER or each.control_predecessors:
+        spreads_wait = each.opcode is Op.TUPLE and each in self._waiting
+        if each.opcode is Op.OPT_BARRIER or each.control_predecessors or spreads_wait:
             leaves = [leaf and leaf._replace(guard=each) for leaf in leaves]
         if each in self.replaced:
             self.carried[self.replaced[each][1]] = leaves[0] and _Carried(leaves[0].copy)

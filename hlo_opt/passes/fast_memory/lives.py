@@ -12,6 +12,8 @@ from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.ir import ASYNC_OPS, CONTROL_FLOW, DONE_OF, Computation, Instruction, Op
 from hlo_opt.passes.fast_memory.timeline import SLOTLESS, Timeline
 
+RESIDENT_KEY = "cross_program_prefetch_index"
+
 _CLOSURE_LIMIT = 64
 """The most lives in a part of a buffer that is tried by itself."""
 
@@ -111,6 +113,12 @@ class Lives:
             for alias in flow.module.attrs["input_output_alias"]
         }
         """The arguments that results are written over."""
+        self.residents: dict[int, list[Value]] = {}
+        """For each cross-program prefetch of the input, the copies that it makes, in order."""
+        for each in timeline.slot:
+            number = each.attrs[RESIDENT_KEY]
+            if number is not None and each.opcode is Op.COPY_START:
+                self.residents.setdefault(number, []).append(flow.leaves(each)[0])
         barred = set(self._barred())
         for buffer in flow.buffers:
             size = aligned(buffer.bytes, alignment)

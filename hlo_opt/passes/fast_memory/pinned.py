@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import Buffer, Value
@@ -12,7 +13,7 @@ from hlo_opt.analysis.transfers import joins_pieces
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Op
 from hlo_opt.passes.fast_memory.addresses import Addresses, Part
-from hlo_opt.passes.fast_memory.lives import Lives
+from hlo_opt.passes.fast_memory.lives import RESIDENT_KEY, Lives
 
 _ATTEMPTS = 8
 """How many packings are tried from each first order."""
@@ -71,7 +72,10 @@ def _pack(chunks: list[tuple[Group, list[Part]]], addresses: Addresses) -> Pinne
 
 
 def _groups(lives: Lives, buffers: list[Buffer], may_share: bool) -> list[Group]:
-    """Pieces lie inside what joins them, and with `may_share`, results over dying operands."""
+    """Pieces lie inside what joins them, and a resident array where it is put back.
+
+    With `may_share`, results also lie over dying operands.
+    """
     flow, inside = lives.flow, dict[Buffer, tuple[Buffer, int]]()
     known = set(buffers)
     for join in filter(joins_pieces, lives.timeline.slot if buffers else ()):
@@ -81,7 +85,12 @@ def _groups(lives: Lives, buffers: list[Buffer], may_share: bool) -> list[Group]
             if is_earlier and wholes[0] in known and piece in known:
                 inside.setdefault(piece, (wholes[0], shift))
             shift += piece.bytes
-    alone = [b.values[0] for b in buffers if len(b.values) == 1 and b not in inside]
+    residents = [[value.buffer for value in copies] for copies in lives.residents.values()]
+    for earlier, later in chain.from_iterable(map(pairwise, residents)):
+        if {earlier, later} <= known and earlier.values[-1].id < later.values[-1].id:
+            inside[earlier] = later, 0
+    bound = {*inside, *chain.from_iterable(residents)}
+    alone = [b.values[0] for b in buffers if len(b.values) == 1 and b not in bound]
     lasting = [v for v in alone if v.computation in lives.timeline.gaps]
     for operand, result in lives.takeovers(lasting if may_share else []):
         if operand.instruction.opcode not in (Op.PARAMETER, Op.CONSTANT):
@@ -110,4 +119,9 @@ def _spans(lives: Lives, buffer: Buffer) -> Iterator[Span]:
         if value.computation in lives.timeline.gaps:
             if lives.is_argument(value) or value.instruction.opcode is Op.CONSTANT:
                 yield 0, len(lives.timeline) - 1
+            elif copies := lives.residents.get(value.instruction.attrs[RESIDENT_KEY]):
+                if value is copies[0]:
+                    yield 0, lives.made_at(value)
+                if value is copies[-1]:
+                    yield lives.made_at(value), len(lives.timeline) - 1
             yield lives.made_at(value), lives.needed_until(value)

@@ -24,7 +24,7 @@ _Reads = dict[Instruction, list[tuple[Instruction, int]]]
 def keep_a_weight(problem: Problem) -> None:
     """Make the largest entry parameter that looks like a weight, and fits, resident."""
     flow, entry = problem.flow, problem.module.entry
-    if problem.limits.prefetches == 0:
+    if problem.limits.prefetches == 0 or problem.lives.residents:
         return
     lives = [problem.lives.of[each] for each in flow.parameters(entry) if each in problem.lives.of]
     addresses, reads_in = problem.addresses(), cache(_reads)

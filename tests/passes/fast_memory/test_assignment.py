@@ -184,9 +184,25 @@ def test_a_weight_stays_between_runs_or_is_fetched_again_at_the_end(capacity, st
       a = BIG dot(big, big), DOT
       b = BIG dot(big, a), DOT
       ROOT out = (S, BIG) tuple(y, b)""")
-    module = placed(text, f"capacity={capacity},cross-program-prefetch")
-    marked = [i for i in module.instructions() if "cross_program_prefetch_index" in i.attrs]
-    assert [each.operands[0].name for each in marked] == ["w"] * starts
+    for _ in range(2):  # The second time, the weight is there already and must keep its room.
+        module = placed(text, f"capacity={capacity},cross-program-prefetch")
+        marked = [i for i in module.instructions() if "cross_program_prefetch_index" in i.attrs]
+        assert [each.operands[0].name for each in marked] == ["w"] * starts
+        text = hlo_opt.to_text(module)
+
+
+def test_a_reader_that_bypasses_a_tuple_still_waits_for_what_the_tuple_did():
+    text = program(f"""
+      work = BIG tanh(big)
+      late = f32[16384] bitcast(big), control-predecessors={{work}}
+      pair = (S, f32[16384]) tuple(x, late)
+      same = S get-tuple-element(pair), index=0
+      one = {WIDE} broadcast(same), dimensions={{0,1}}
+      two = {WIDE} broadcast(same), dimensions={{0,1}}
+      ROOT out = (BIG, {WIDE}, {WIDE}) tuple(work, one, two)""")
+    module = placed(text, ROOM)
+    assert find(module, "one").operands[0].opcode.name == "copy-done"
+    assert find(module, "one").control_predecessors == (find(module, "pair"),)
 
 
 def test_an_unscheduled_module_is_refused():

@@ -68,6 +68,11 @@ def test_a_start_that_works_in_place_gets_a_copy_of_what_is_read_later(optimize)
     assert count(optimize(f"copy-insertion,{CREATE}", text), "copy") == 1
 
 
+def test_an_all_reduce_into_another_memory_space_cannot_work_in_place(optimize):
+    body = f"{INPUT}c = {COLLECTIVES[0].replace('[4]', '[4]{0:S(1)}')}\nROOT r = f32[4] add(c, y)"
+    assert count(optimize(f"copy-insertion,{CREATE}", entry(body, HEADER)), "all-reduce") == 1
+
+
 def test_a_pair_that_overlaps_work_is_joined_only_on_request(optimize):
     def text(first="", second=""):
         body = f"""{INPUT}start = f32[4] all-reduce-start(x), {GROUPS}, to_apply=sum

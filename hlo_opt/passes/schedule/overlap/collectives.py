@@ -68,6 +68,8 @@ def create(
     def is_chosen(each: Instruction) -> bool:
         if each.opcode not in kinds or "unknown" in each.attrs or not each.operands:
             return False
+        if each.opcode is Op.ALL_REDUCE and _spaces(*each.operands) != _spaces(each):
+            return False  # Its start would work in place.
         return sum(leaf.bytes for _, leaf in each.shape.leaves) >= min_size
 
     def split_all(computation: Computation) -> None:
@@ -77,6 +79,10 @@ def create(
 
     found = [c for c in control_computations(module) if any(map(is_chosen, c.instructions))]
     return _rewrite_safely(module, found, split_all)
+
+
+def _spaces(*holders: Instruction) -> list[int]:
+    return [leaf.memory_space for each in holders for _, leaf in each.shape.leaves]
 
 
 def _rewrite_safely(
