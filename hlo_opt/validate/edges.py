@@ -33,7 +33,8 @@ def _check_edges(old: Computation, lineage: Lineage) -> int:
         for follower in followers:
             sinks = _through(follower, users.__getitem__, lambda i: successors.get(i, ()), lineage)
             for source, sink in product(sources, sinks):
-                _check_ordering(source, sink, source is first, lineage)
+                # A reader beyond the edge may be left in only some copies of a callee.
+                _check_ordering(source, sink, (source, sink) == (first, follower), lineage)
     return sum(map(len, successors.values()))
 
 
@@ -59,7 +60,7 @@ def _through(
 
 
 def _check_ordering(first: Instruction, second: Instruction, whole: bool, lineage: Lineage) -> None:
-    """Each doer of `second` must follow one of `first`; if `whole`, each of those must lead on."""
+    """Each doer of `second` must follow one of `first`; if `whole`, those that matter lead on."""
     for home, earlier, later in lineage.meetings(lineage.doers(first), lineage.doers(second)):
         if len(earlier) == 1 and all(earlier[0] in each.control_predecessors for each in later):
             continue
@@ -86,4 +87,5 @@ def _is_ordered(
     for each in reversed(between):
         if each in leading:
             leading.update(each.predecessors)
-    return following.issuperset(later) and (not whole or leading.issuperset(earlier))
+    unawaited = [each for each in earlier if each not in leading] if whole else []
+    return following.issuperset(later) and not any(map(lineage.matters, unawaited))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
+from operator import attrgetter
 
 from hlo_opt.analysis.cluster import launch_of
 from hlo_opt.interpret.cluster import rejoined
@@ -68,6 +69,22 @@ class Lineage:
     @cached_property
     def _readers(self) -> dict[Instruction, list[Instruction]]:
         return {old: users for c in self.old_computations for old, users in c.users().items()}
+
+    def matters(self, new: Instruction) -> bool:
+        """Whether a result, or what may have a side effect, depends on an instruction."""
+        return new in self._needed
+
+    @cached_property
+    def _needed(self) -> set[Instruction]:
+        ends = [
+            each
+            for each, home in self.home.items()
+            if each is home.root
+            or each.callees
+            or each.opcode.has_effect
+            or each.opcode is Op.CUSTOM_CALL
+        ]
+        return set(post_order(ends, attrgetter("predecessors")))
 
     def meetings(self, first: list[Instruction], second: list[Instruction]) -> list[Sides]:
         """The computations in which both groups stand, by themselves or inside a callee.

@@ -184,3 +184,31 @@ def test_received_data_is_no_difference_on_the_cores(cli):
     text = """e { t = token[] after-all()  r = (f32[4], u32[], token[]) recv(t), channel_id=1
         d = (f32[4], token[]) recv-done(r), channel_id=1  y = f32[4] get-tuple-element(d), index=0 }"""
     assert cli("--passes=specialize-dma-code", "--validate", "-", input=text).exit_code == 0
+
+
+def test_a_reader_beyond_an_edge_may_go_from_one_copy_of_a_callee(optimize):
+    text = """f { p = (f32[], f32[]) parameter(0)  a = f32[] get-tuple-element(p), index=0
+          first = f32[] sine(a)
+          b = f32[] get-tuple-element(p), index=1, control-predecessors={first}
+          reader = f32[] tanh(b)  both = (f32[], f32[]) tuple(first, reader) }
+        e { p = (f32[], f32[]) parameter(0)  one = (f32[], f32[]) call(p), to_apply=f
+          two = (f32[], f32[]) call(one), to_apply=f  r = f32[] add(one#1, two#0) }"""
+    optimize("simplify", text)
+
+
+def test_all_of_an_inlined_call_that_matters_is_waited_for(cli, plant):
+    text = """f { p = f32[] parameter(0)  idle = f32[] tanh(p)  y = f32[] sine(p)
+          log = () custom-call(p), custom_call_target="log", custom_call_has_side_effect=true }
+        e { x = f32[] parameter(0)  c = () call(x), to_apply=f
+          r = f32[] abs(x), control-predecessors={c} }"""
+
+    def wait_only_for(module, *, name: str = ""):
+        hlo_opt.run_passes(module, "call-inliner")
+        module.entry.root.control_predecessors = (find(module, name),)
+
+    plant(wait_only_for)
+    runs = (
+        cli(f"--passes=wait-only-for{{name={name}}}", "--validate", "-", input=text)
+        for name in ("log", "idle")
+    )
+    assert [run.exit_code for run in runs] == [0, 1]
