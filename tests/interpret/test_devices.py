@@ -92,6 +92,9 @@ def test_ragged_all_to_all():
     line = "r = s32[4] ragged-all-to-all(p0, p1, p2, p3, p4, p5), replica_groups={{0,1}}"
     results = Interpreter(module_of(line, "replica_count=2", *arguments[0])).run(arguments).results
     assert [each.tolist() for each in results] == [[1, 3, 0, 0], [2, 2, 4, 0]]
+    arguments = [[array("s32", 1), *each[1:]] for each in arguments]
+    with pytest.raises(CannotRun, match="the rows of s32"):
+        Interpreter(module_of(line, "replica_count=2", *arguments[0])).run(arguments)
 
 
 RECEIVE = """t = token[] after-all()

@@ -154,6 +154,9 @@ def _all_to_all(instruction: Instruction, machine: Machine) -> Kernel:
 @kernel(Op.RAGGED_ALL_TO_ALL)
 def _ragged_all_to_all(instruction: Instruction, machine: Machine) -> Kernel:
     """Each sender says which rows go where. Rows outside either array are left out."""
+    sent, received = instruction.operands[0].shape, instruction.shape
+    if not sent.rank == received.rank > 0 or sent.dims[1:] != received.dims[1:]:
+        raise CannotRun(f"the rows of {sent.plain_text} are not those of {received.plain_text}")
 
     def exchange(brought: list[Value]) -> Sequence[Value]:
         outputs = [np.array(arrays[1]) for arrays in brought]
