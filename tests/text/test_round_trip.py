@@ -101,6 +101,14 @@ def test_other_spellings_are_printed_as_xla_would(line, expected):
     assert printed(line) == expected
 
 
+def test_the_leaves_of_a_sharding_come_back():
+    leaves = "{replicated}, {manual}, {devices=[2,1]<=[2]}, {manual}, {manual}, /*index=5*/{manual}"
+    lines = f"f32[4,4] abs(p), sharding={{manual}}\n  y = tuple(x, x, x, x, x, x), sharding={{{leaves}}}"
+    typed = lines.replace("y = ", f"y = ({', '.join(['f32[4,4]'] * 6)}) ")
+    assert printed(typed) == printed(lines)
+    assert printed(typed).endswith(f"sharding={{{leaves}}}")
+
+
 def outcome(text):
     try:
         return hlo_opt.optimize(text)

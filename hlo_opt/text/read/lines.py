@@ -22,6 +22,7 @@ from hlo_opt.ir import (
     Op,
     Opcode,
     Shape,
+    Sharding,
     SliceDim,
 )
 from hlo_opt.text.parser import SyntaxMistake
@@ -39,6 +40,13 @@ Head = tuple[Shape, Opcode, int, dict[str, Tail]]
 
 _WITH_ARGUMENT = (Op.PARAMETER, Op.CONSTANT)
 
+
+def _tuple_sharding(leaves: list[Any]) -> Sharding:
+    """A training step's result has a thousand leaves, in a handful of spellings."""
+    read = cache(lambda leaf: parser().parse(f"sharding={leaf}", "attribute")[1])
+    return parser().tuple_sharding(list(map(read, leaves)))
+
+
 # For a kind of key: the terminal of a whole printed value, that of its items, and what they make.
 _PRINTED_VALUES: dict[str, tuple[str, str, Callable[[list[Any]], Any]]] = {
     "INTS_KEY": ("PRINTED_INTS", "INT", lambda words: tuple(map(int, words))),
@@ -48,6 +56,7 @@ _PRINTED_VALUES: dict[str, tuple[str, str, Callable[[list[Any]], Any]]] = {
         "LABEL",
         lambda pairs: FrozenDict(sorted(dict(pairs).items())),
     ),
+    "SHARDING_KEY": ("PRINTED_LEAVES", "LEAF", _tuple_sharding),
     "SLICE_KEY": (
         "PRINTED_SLICE",
         "RANGE",
