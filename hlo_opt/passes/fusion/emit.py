@@ -72,9 +72,7 @@ class _Body:
         if old.opcode is Op.GET_TUPLE_ELEMENT and operands[0].opcode is Op.TUPLE:
             index: int = old.attrs["index"]
             return operands[0].operands[index]
-        key: tuple[object, ...] = (old.opcode, old.shape, old.attrs, old.callees, *operands)
-        if old.opcode is Op.CONSTANT and not old.attrs["literal"].is_known:
-            key = (old,)  # One `{...}` does not equal another.
+        key = (old.opcode, old.shape, old.attrs, old.callees, *operands)
         if same := self._equal.get(key):
             return same.stands_for(old)
         new = self._equal[key] = old.clone(operands, old.name)
