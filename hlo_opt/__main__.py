@@ -6,8 +6,10 @@ from contextlib import suppress
 
 from hlo_opt.cli import INTERRUPTED
 from hlo_opt.cli.start_up import prepare_process
+from hlo_opt.collector import rare_collections
 
 
+@rare_collections()
 def main() -> None:
     prepare_process()
     status = 0

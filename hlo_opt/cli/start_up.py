@@ -1,6 +1,5 @@
 """Setting up a process that lives for a fraction of a second. The Python API does none of this."""
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -32,9 +31,6 @@ class _Deferred(ModuleType):
 
 
 def prepare_process() -> None:
-    # The IR is many small objects without cycles. Looking for cycles among them would add a
-    # quarter to the time that a dump takes.
-    gc.set_threshold(5_000_000)
     for name in _SELDOM_USED.split():
         sys.modules.setdefault(name, _Deferred(name))
     _settle_streams()

@@ -84,10 +84,10 @@ def whole_process(*words, gigabytes=4, seconds=600):
         import os, sys
         quiet = [(os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_WRONLY, 0) for n in (1, 2)]
         _, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
-        print(os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime, used.ru_maxrss >> 10)"""
+        print(os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)"""
     command = [sys.executable, "-c", relay, *map(str, words)]
     status, cpu, peak = subprocess.check_output(command, preexec_fn=cap).split()
-    return int(status), float(cpu), int(peak)
+    return int(status), float(cpu), float(peak)
 
 
 def show_table(titles, rows):

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import hlo_opt
-from hlo_opt.interpret import random_arguments
+from hlo_opt.interpret import Interpreter, random_arguments
 from hlo_opt.passes import all_passes
 from hlo_opt.simulate import simulate
 from hlo_opt.text.write.styles import STYLES
@@ -64,11 +64,16 @@ def commands(plain, scheduled):
     }
 
 
+def run(module):
+    Interpreter(module).check_budget()  # before the arguments are made
+    return hlo_opt.evaluate(module, random_arguments(module))
+
+
 # What the Python API has of the commands.
 CALLS = {
     **{f"--print={style}": partial(hlo_opt.to_text, style=style) for style in STYLES},
     "--validate (cse)": partial(hlo_opt.run_passes, passes="cse", validate=True),
-    "run": lambda module: hlo_opt.evaluate(module, random_arguments(module)),
+    "run": run,
     "simulate --no-values": lambda module: simulate(module, values=False),
 }
 
