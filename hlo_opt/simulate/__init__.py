@@ -12,6 +12,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from hlo_opt.collector import rare_collections
 from hlo_opt.errors import HloError
 from hlo_opt.ir import Module
 from hlo_opt.simulate.report import Event, Hazard, Report, Settings
@@ -34,6 +35,7 @@ def machine_for(module: Module) -> str:
     return MACHINES[-1]
 
 
+@rare_collections()
 def simulate(module: Module, **settings: Any) -> Report:
     """Run a module on the machine that it is written for. The keywords are those of `Settings`."""
     report = Report(module, machine_for(module))

@@ -13,7 +13,6 @@ ours are made for the default target. The figures are a model's, not measured on
 The last table is the CPU time of each pass on the unoptimized dumps, without parsing or verifying.
 """
 
-import gc
 import hashlib
 import tempfile
 from pathlib import Path
@@ -94,7 +93,6 @@ def main():
     titles = ["XLA's kernels", "XLA's MB", "kernels", "bytes", "operations"]
     show_table(["module (ours / XLA's)", *titles, "XLA's copies", "our copies"], rows)
     rows = []
-    gc.disable()  # The command line all but does so too.
     for path in corpus("models/*.hlo"):
         module = hlo_opt.parse(path.read_text())
         count = module.instruction_count()

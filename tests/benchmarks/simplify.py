@@ -7,7 +7,6 @@ seconds of the passes alone, each side in a child process of its own.
 The second table has the CPU seconds of `simplify` on modules that are extreme in one way.
 """
 
-import gc
 from statistics import geometric_mean
 
 import hlo_opt
@@ -31,7 +30,6 @@ def theirs(text):
 
 
 def ours(text, passes="simplify"):
-    gc.disable()  # As good as the command does.
     module = hlo_opt.parse(text)
     _, seconds = timed(lambda: hlo_opt.run_passes(module, passes, verify=False))
     return module.instruction_count(), seconds

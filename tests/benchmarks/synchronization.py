@@ -10,7 +10,6 @@ The default output of each pass also goes to XLA's verifier and, for the program
 through `--validate`.
 """
 
-import gc
 from collections import Counter
 from statistics import geometric_mean
 
@@ -39,7 +38,6 @@ def measure(source, passes, pvc_bug=True):
 
 
 def measure_all(path):
-    gc.disable()  # as the command line does
     source = hlo_opt.parse(path.read_text())
     found = {
         "minimal": measure(source, DMA),
