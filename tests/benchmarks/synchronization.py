@@ -29,7 +29,7 @@ POLICIES = ("tuned", "original", "serial")
 def measure(source, passes, pvc_bug=True):
     """The counts of a clean run, with the seconds of the pass and of the simulation."""
     module = source.clone()
-    seconds = timed(run_plan, read_plan(passes), module, False)[1]
+    seconds = timed(lambda: hlo_opt.run_passes(module, passes, verify=False))[1]
     report, simulated = timed(
         lambda: simulate(module, values=False, max_trips=TRIPS, pvc_bug=pvc_bug)
     )
