@@ -33,8 +33,7 @@ def load_grammar(name: str, starts: list[str], rules: object = None) -> Grammar:
     A pickle is code, so it lives in a folder of the user's own. If it is missing, damaged, out of
     date or cannot be written, the parser is built again.
     """
-    path = os.path.join(import_module("hlo_opt.grammar").__path__[0], f"{name}.lark")
-    with open(path, encoding="utf-8") as file:
+    with open(os.path.join(_folder(), f"{name}.lark"), encoding="utf-8") as file:
         text = file.read()
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     recipe = f"{sys.version} {lark.__version__} {starts} {dir(rules)} {text}".encode()
@@ -51,6 +50,13 @@ def load_grammar(name: str, starts: list[str], rules: object = None) -> Grammar:
             draft.write(recipe)
             _Pickler(draft).dump((parser, patterns))
     return parser, patterns
+
+
+def _folder() -> str:
+    """`grammar/` is installed inside the package, and lies beside it in a clone."""
+    package = os.path.dirname(__file__)
+    inside = os.path.join(package, "grammar")
+    return inside if os.path.isdir(inside) else os.path.join(package, os.pardir, "grammar")
 
 
 class _Pickler(pickle.Pickler):
