@@ -5,6 +5,7 @@ the API: CPU time of parse and print, the least of three in one process.
 """
 
 import sys
+from operator import methodcaller
 from statistics import geometric_mean
 
 import hlo_opt
@@ -20,20 +21,30 @@ from tests.benchmarks.common import (
 )
 
 PEER = """import sys; from jaxlib import _hlo
-options = _hlo.HloPrintOptions(); options.print_large_constants = True
+options = _hlo.HloPrintOptions(); options.print_large_constants = sys.argv[2] == "True"
 print(_hlo.hlo_module_from_text(open(sys.argv[1]).read()).to_string(options))"""
+
+
+def has_all_values(path):
+    """Otherwise jaxlib would be timed printing the values that it makes up for `{...}`."""
+    return "{...}" not in path.read_text()
+
+
+def peer_command(path):
+    return [sys.executable, "-c", PEER, path, has_all_values(path)]
 
 
 def in_process(path):
     xla, text = oracle(), path.read_text()
-    jobs = hlo_opt.optimize, lambda source: xla.to_text(xla.parse(source))
+    show = xla.to_text if has_all_values(path) else methodcaller("to_string")
+    jobs = hlo_opt.optimize, lambda source: show(xla.parse(source))
     return [min(timed(job, text)[1] for _ in range(3)) for job in jobs]
 
 
 def main():
     rows = []
     for path in corpus("models/*.hlo"):
-        commands = [HLO_OPT, path], [sys.executable, "-c", PEER, path]
+        commands = [HLO_OPT, path], peer_command(path)
         ours, theirs = best_times(*commands)
         peaks = [whole_process(*words)[2] for words in commands]
         rows.append([path.stem, ours, theirs, theirs / ours, *peaks, *capped(in_process, path)])
