@@ -8,7 +8,16 @@ from hlo_opt.ir.instruction import Instruction
 from hlo_opt.ir.literal import Literal
 from hlo_opt.ir.metadata import NO_METADATA, Metadata
 from hlo_opt.ir.module import Module
-from hlo_opt.ir.opcodes import ASYNC_OPS, CONTROL_FLOW, DONE_OF, LATER_LINKS, OPCODES, Op, Opcode
+from hlo_opt.ir.opcodes import (
+    ASYNC_OPS,
+    CONTROL_FLOW,
+    DONE_OF,
+    LATER_LINKS,
+    OPCODES,
+    UNDER_WAY,
+    Op,
+    Opcode,
+)
 from hlo_opt.ir.order import post_order
 from hlo_opt.ir.shape import TOKEN, UNBOUNDED, Index, Layout, Shape, array_shape, tuple_shape
 from hlo_opt.ir.types import TYPES, ElementType, Type
@@ -25,6 +34,7 @@ __all__ = [
     "TOKEN",
     "TYPES",
     "UNBOUNDED",
+    "UNDER_WAY",
     "Alias",
     "Attrs",
     "Computation",

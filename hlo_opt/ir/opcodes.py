@@ -295,6 +295,9 @@ DONE_OF = {
 }
 """The opcodes that start an asynchronous operation, each with the one that ends it."""
 
+UNDER_WAY = frozenset({*DONE_OF, Op.ASYNC_UPDATE})
+"""The starts and updates, whose result stands for an operation that has not ended."""
+
 LATER_LINKS = frozenset({*DONE_OF.values(), Op.ASYNC_UPDATE})
 """The updates and ends of asynchronous operations."""
 

@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 
 from hlo_opt.analysis.forwarding import behind
 from hlo_opt.analysis.trees import Tree, filled, flatten, forward, unflatten
-from hlo_opt.ir import DONE_OF, Alias, Computation, Index, Instruction, Module, Op, Shape
+from hlo_opt.ir import UNDER_WAY, Alias, Computation, Index, Instruction, Module, Op, Shape
 from hlo_opt.passes.buffers.copy_insertion import needs_copies, restore_copies
 
 _Source = tuple[int, Index]
@@ -61,7 +61,7 @@ def run(
 
 def _returns_work_under_way(entry: Computation) -> bool:
     """The buffer of an operation that has only started cannot be copied out of harm's way."""
-    return any(x.opcode in DONE_OF or x.opcode is Op.ASYNC_UPDATE for x in behind([entry.root]))
+    return any(x.opcode in UNDER_WAY for x in behind([entry.root]))
 
 
 def _matched(inputs: list[_Array], outputs: list[_Array]) -> dict[Index, _Source]:

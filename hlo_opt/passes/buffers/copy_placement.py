@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from hlo_opt import build
 from hlo_opt.analysis.in_place import source_of
 from hlo_opt.analysis.reachability import Reachability
-from hlo_opt.ir import DONE_OF, Attrs, Computation, Index, Instruction, Module, Op, Shape
+from hlo_opt.ir import DONE_OF, UNDER_WAY, Attrs, Computation, Index, Instruction, Module, Op, Shape
 from hlo_opt.passes.buffers.coalescing import SEARCH_BUDGET, Copy, Moment
 from hlo_opt.passes.buffers.copy_plan import Plan, Return
 
@@ -54,7 +54,7 @@ class Editor:
         """What `holder` holds, with the arrays at some indices changed."""
         if () in changes:
             return changes[()](holder)
-        if _is_under_way(holder):
+        if holder.opcode in UNDER_WAY:
             # Only its done may take it apart, so only what it sends can be copied.
             if holder.opcode is Op.SEND:
                 sent = {index[1:]: change for index, change in changes.items() if index[0] == 0}
@@ -95,10 +95,6 @@ class Editor:
         self.computation.restore_order()
 
 
-def _is_under_way(holder: Instruction) -> bool:
-    return holder.opcode in DONE_OF or holder.opcode is Op.ASYNC_UPDATE
-
-
 def make_way_for_transfers(module: Module, plan: Plan) -> bool:
     """A result that is still arriving cannot be copied to its buffer. So copy what lay there.
 
@@ -109,7 +105,7 @@ def make_way_for_transfers(module: Module, plan: Plan) -> bool:
         plan.role.carried[each.place]: holder
         for each in plan.returns
         if each.copy.stays and each.place in plan.role.carried
-        if _is_under_way(holder := source_of(computation.root, each.place)[0])
+        if (holder := source_of(computation.root, each.place)[0]).opcode in UNDER_WAY
     }
     if not starts:
         return False

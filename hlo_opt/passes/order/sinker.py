@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from hlo_opt import build
 from hlo_opt.errors import HloError
-from hlo_opt.ir import DONE_OF, Computation, Instruction, Module, Op
+from hlo_opt.ir import UNDER_WAY, Computation, Instruction, Module, Op
 
 
 def run(module: Module) -> bool:
@@ -28,7 +28,7 @@ def sink_root(module: Module, computation: Computation) -> bool:
     old = computation.root
     if old is computation.instructions[-1]:
         return False
-    if old.opcode in DONE_OF or old.opcode is Op.ASYNC_UPDATE:
+    if old.opcode in UNDER_WAY:
         for later in computation.users()[old][:1]:
             raise HloError(
                 f"cannot sink the root '{old.name}': it is an operation under way, which only"
