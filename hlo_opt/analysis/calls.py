@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op, post_order
+from hlo_opt.ir import CONTROL_FLOW, Computation, Instruction, Module, Op, Opcode, post_order
 
 RUNS_CALLEES = CONTROL_FLOW | {Op.ASYNC_START}
 """The opcodes whose callees have buffers of their own, unlike fusions and reducers."""
@@ -10,12 +10,7 @@ RUNS_CALLEES = CONTROL_FLOW | {Op.ASYNC_START}
 
 def called(computation: Computation) -> list[Computation]:
     """What the calls, loops, branches and asynchronous starts of a computation run."""
-    return [
-        callee
-        for each in computation.instructions
-        if each.callees and each.opcode in RUNS_CALLEES
-        for callee in each.callees
-    ]
+    return _callees(computation, RUNS_CALLEES)
 
 
 def arguments(caller: Instruction, number: int) -> list[Instruction]:
@@ -27,14 +22,18 @@ def arguments(caller: Instruction, number: int) -> list[Instruction]:
 
 def control_callees(computation: Computation) -> list[Computation]:
     """What its loops, branches and calls run, with repeats."""
-    return [
-        callee
-        for instruction in computation.instructions
-        if instruction.opcode in CONTROL_FLOW
-        for callee in instruction.callees
-    ]
+    return _callees(computation, CONTROL_FLOW)
 
 
 def control_computations(module: Module) -> list[Computation]:
     """The entry and all that it reaches through loops, branches and calls, callees first."""
     return post_order([module.entry], control_callees)
+
+
+def _callees(computation: Computation, opcodes: frozenset[Opcode]) -> list[Computation]:
+    return [
+        callee
+        for each in computation.instructions
+        if each.callees and each.opcode in opcodes
+        for callee in each.callees
+    ]
